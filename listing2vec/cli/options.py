@@ -1,0 +1,22 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+DEFAULT_STORE = "store"
+
+Events = Annotated[
+    list[str], typer.Argument(metavar="EVENTS...", help="Files, folders, globs or s3:// URLs.")
+]
+Listings = Annotated[str | None, typer.Option("--listings", metavar="FILE", help="The catalogue.")]
+StoreUrl = Annotated[str, typer.Option("--store", metavar="DIR", help="Folder or s3:// URL.")]
+Version = Annotated[
+    str | None, typer.Option("--version", metavar="NAME", help="Instead of the served version.")
+]
+Config = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="Settings, in TOML.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Override a setting. Repeatable."),
+]

@@ -1,0 +1,1 @@
+"""Settings, errors, column names and the types that stages pass to each other."""

@@ -1,0 +1,81 @@
+"""Array aliases, and lists of lists held as two flat arrays."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Bools = NDArray[np.bool_]
+
+
+def mapped(path: Path) -> NDArray[Any]:
+    """Map a .npy file read-only, as a plain array: indexing a np.memmap is several times slower."""
+    return np.asarray(np.load(path, mmap_mode="r"))
+
+
+def spans(starts: Ints, lengths: Ints) -> Ints:
+    """The ranges `start .. start + length`, one after another."""
+    ends = np.cumsum(lengths)
+    return np.arange(ends[-1] if len(ends) else 0) + np.repeat(starts + lengths - ends, lengths)
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """List `n` is `values[offsets[n] : offsets[n + 1]]`. Offsets need not start at zero."""
+
+    values: NDArray[np.int32]
+    offsets: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, values: Ints, lengths: Ints) -> Self:
+        offsets = np.zeros(len(lengths) + 1, np.int64)
+        np.cumsum(lengths, out=offsets[1:])
+        return cls(np.asarray(values, np.int32), offsets)
+
+    @classmethod
+    def open(cls, folder: Path, name: str) -> Self:
+        return cls(mapped(folder / f"{name}.npy"), mapped(folder / f"{name}_offsets.npy"))
+
+    def save(self, folder: Path, name: str) -> None:
+        np.save(folder / f"{name}.npy", self.flat)
+        np.save(folder / f"{name}_offsets.npy", self.offsets - self.offsets[0])
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, n: int) -> NDArray[np.int32]:
+        return self.values[self.offsets[n] : self.offsets[n + 1]]
+
+    @property
+    def flat(self) -> NDArray[np.int32]:
+        return self.values[self.offsets[0] : self.offsets[-1]]
+
+    @property
+    def lengths(self) -> NDArray[np.int64]:
+        return np.diff(self.offsets)
+
+    def between(self, start: int, stop: int) -> Self:
+        """Lists `start` to `stop`, without copying."""
+        return type(self)(self.values, self.offsets[start : stop + 1])
+
+    def take(self, lists: Ints) -> Self:
+        starts = self.offsets[lists]
+        lengths = self.offsets[lists + 1] - starts
+        return self.of(self.values[spans(starts, lengths)], lengths)
+
+    def blocks(self, size: int = 1 << 24) -> Iterator[NDArray[np.int32]]:
+        """All values in order, `size` at a time."""
+        flat = self.flat
+        return (flat[start : start + size] for start in range(0, len(flat), size))
+
+    def counts(self, rows: int) -> NDArray[np.int64]:
+        """How often each of `rows` values occurs, in bounded memory."""
+        counts = np.zeros(rows, np.int64)
+        for block in self.blocks():
+            counts += np.bincount(block, minlength=rows)
+        return counts

@@ -1,0 +1,51 @@
+"""The catalogue: an Arrow table with a row per listing and every column of the schema."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from listing2vec.core import columns as c
+
+CATALOGUE_SCHEMA = pa.schema(
+    [
+        (c.LISTING_ID, pa.string()),
+        (c.MARKET, pa.string()),
+        (c.LATITUDE, pa.float64()),
+        (c.LONGITUDE, pa.float64()),
+        (c.LISTING_TYPE, pa.string()),
+        (c.PRICE, pa.float64()),
+        (c.CAPACITY, pa.float64()),
+        (c.TITLE, pa.string()),
+        (c.ACTIVE, pa.bool_()),
+    ]
+)
+"""An unknown value is null, and a listing is inactive only where `active` is false."""
+
+
+def catalogue_of(records: Sequence[Mapping[str, Any]] = ()) -> pa.Table:
+    """A catalogue from records that each have some of its columns."""
+    return pa.Table.from_pylist(list(records), CATALOGUE_SCHEMA)
+
+
+def rows_among(
+    wanted: Sequence[str] | pa.Array, ids: Sequence[str] | pa.Array
+) -> NDArray[np.int32]:
+    """The place of each wanted id among `ids`, or -1."""
+    found = pc.index_in(pa.array(wanted, pa.string()), value_set=pa.array(ids, pa.string()))
+    return np.asarray(found.fill_null(-1))
+
+
+def aligned(catalogue: pa.Table, listing_ids: Sequence[str] | pa.Array) -> pa.Table:
+    """A catalogue row for each id, in order. An id that it lacks gets null attributes."""
+    ids = pa.array(listing_ids, pa.string())
+    table = catalogue.take(pc.index_in(ids, value_set=catalogue[c.LISTING_ID].combine_chunks()))
+    return table.set_column(table.schema.get_field_index(c.LISTING_ID), c.LISTING_ID, ids)
+
+
+def codes(column: pa.ChunkedArray) -> NDArray[np.int32]:
+    """Number a column's distinct values in order of appearance. Null becomes -1."""
+    return np.asarray(column.combine_chunks().dictionary_encode().indices.fill_null(-1))

@@ -1,0 +1,53 @@
+"""Names of input columns and event types."""
+
+from typing import Final
+
+LISTING_ID: Final = "listing_id"
+TIMESTAMP: Final = "timestamp"
+USER_ID: Final = "user_id"
+SESSION_ID: Final = "session_id"
+EVENT: Final = "event"
+SEQUENCE: Final = "sequence"
+DWELL_SECONDS: Final = "dwell_seconds"
+SEARCH_ID: Final = "search_id"
+POSITION: Final = "position"
+IMPRESSIONS: Final = "impressions"
+
+# Added by the reader: who acted, and the row's place in order of file name and line.
+VISITOR: Final = "visitor"
+ARRIVAL: Final = "arrival"
+
+MARKET: Final = "market"
+LATITUDE: Final = "latitude"
+LONGITUDE: Final = "longitude"
+LISTING_TYPE: Final = "listing_type"
+PRICE: Final = "price"
+CAPACITY: Final = "capacity"
+TITLE: Final = "title"
+ACTIVE: Final = "active"
+
+# Added to a version's catalogue: times seen in training, and the rule that gave the vector.
+CLICKS: Final = "clicks"
+SOURCE: Final = "source"
+
+EVENT_COLUMNS: Final = (
+    LISTING_ID,
+    TIMESTAMP,
+    USER_ID,
+    SESSION_ID,
+    EVENT,
+    SEQUENCE,
+    DWELL_SECONDS,
+    SEARCH_ID,
+    POSITION,
+    IMPRESSIONS,
+)
+ATTRIBUTES: Final = (MARKET, LATITUDE, LONGITUDE, LISTING_TYPE, PRICE, CAPACITY, TITLE, ACTIVE)
+
+CLICK: Final = "click"
+BOOK: Final = "book"
+IMPRESSION: Final = "impression"
+WISHLIST: Final = "wishlist"
+INQUIRY: Final = "inquiry"
+REJECT: Final = "reject"
+EVENT_TYPES: Final = (CLICK, BOOK, IMPRESSION, WISHLIST, INQUIRY, REJECT)

@@ -1,0 +1,49 @@
+"""Failures that a user can act on. Each message names its cause and its remedy."""
+
+
+class Listing2VecError(Exception):
+    """Base of every expected failure. The command line prints it without a traceback."""
+
+    exit_status = 1
+
+
+class InputError(Listing2VecError, ValueError):
+    """A file, a row or an argument cannot be used as it is."""
+
+    exit_status = 2
+
+
+class SettingsError(InputError):
+    """A setting is unknown, out of range, or at odds with another."""
+
+
+class UnknownListing(InputError, LookupError):
+    """The version has no vector for this listing."""
+
+    def __init__(self, listing_id: str) -> None:
+        super().__init__(listing_id)
+        self.listing_id = listing_id
+
+    def __str__(self) -> str:
+        return (
+            f"Listing {self.listing_id!r} is not in this version. "
+            "Check the id, or add the listing with `listing2vec refresh`."
+        )
+
+
+class TrainingError(Listing2VecError):
+    """Training produced vectors that cannot be used."""
+
+
+class StoreError(Listing2VecError):
+    """The store cannot be read or written."""
+
+
+class DamagedVersion(StoreError):
+    """A version's files differ from its manifest."""
+
+
+class GateRefused(Listing2VecError):
+    """The new version was kept for inspection and is not served."""
+
+    exit_status = 3

@@ -1,0 +1,43 @@
+"""The clean event log that every later stage reads."""
+
+from datetime import datetime
+from pathlib import Path
+
+import pyarrow as pa
+
+from listing2vec.core import columns as c
+from listing2vec.core.funnel import RowCounts
+from listing2vec.core.record import Record
+
+EVENT_SCHEMA = pa.schema(
+    [
+        (c.VISITOR, pa.string()),
+        (c.USER_ID, pa.string()),
+        (c.SESSION_ID, pa.string()),
+        (c.TIMESTAMP, pa.timestamp("us", "UTC")),
+        (c.EVENT, pa.string()),
+        (c.LISTING_ID, pa.string()),
+        (c.SEQUENCE, pa.int64()),
+        (c.DWELL_SECONDS, pa.float64()),
+        (c.SEARCH_ID, pa.string()),
+        (c.POSITION, pa.int32()),
+        (c.IMPRESSIONS, pa.list_(pa.string())),
+        (c.ARRIVAL, pa.int64()),
+    ]
+)
+
+
+class EventLog(Record):
+    """A folder of Parquet files, in no order, with every column of `EVENT_SCHEMA`.
+
+    Events have our type names and no duplicates. A source row that is both a click and a booking
+    stands twice. `listing_id` is null only on a row that carries `impressions`. Listing attributes
+    that the source carried follow as further columns.
+    """
+
+    folder: Path
+    rows: RowCounts
+    columns: list[str]
+    """The columns, attributes included, that the source really had."""
+    first: datetime
+    last: datetime

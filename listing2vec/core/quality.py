@@ -1,0 +1,119 @@
+"""What evaluation and the gate found. Rates are shares between 0 and 1."""
+
+from typing import Literal
+
+from listing2vec.core.record import Record
+
+Task = Literal["similar", "history"]
+Scope = Literal["same_market", "any_market"]
+Ranker = Literal["model", "cosine", "covisits", "popularity"]
+Group = Literal["all", "popular", "rare"]
+
+
+class Estimate(Record):
+    """A mean with its 95% confidence interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class Score(Record):
+    """How well one ranker predicts the next click. `group` is that of the last click."""
+
+    task: Task
+    scope: Scope
+    ranker: Ranker
+    group: Group
+    cases: int
+    hr: Estimate
+    mrr: Estimate
+    ndcg: Estimate
+    coverage: float
+    """Share of the catalogue that appears in some answer."""
+    popularity_bias: float
+    """Mean popularity percentile of the answers: 0.5 is unbiased, 1 the most clicked listing."""
+
+
+class Gain(Record):
+    """The model minus co-visit counts, paired case by case."""
+
+    task: Task
+    scope: Scope
+    group: Group
+    cases: int
+    hr: Estimate
+    mrr: Estimate
+
+
+class BookedRank(Record):
+    """Mean rank of the booked listing, from 1, against the clicks left before the booking."""
+
+    ranker: Ranker
+    candidates: Literal["search", "market"]
+    clicks_left: list[int]
+    mean_rank: list[float]
+    cases: list[int]
+
+
+class ColdStartScore(Record):
+    """Same-market HR from listings whose trained vectors were hidden, beside two references."""
+
+    cases: int
+    hr: Estimate
+    trained_hr: Estimate
+    popularity_hr: Estimate
+
+
+class Comparison(Record):
+    """The new model against the served one, on sessions that neither has seen."""
+
+    version: str
+    cases: int
+    served_hr: float
+    difference: Estimate
+
+
+class Evaluation(Record):
+    k: int
+    held_out_sessions: int
+    cross_market_share: float
+    chance_hr: float
+    scores: list[Score] = []
+    gains: list[Gain] = []
+    booked_ranks: list[BookedRank] = []
+    cold_start: ColdStartScore | None = None
+    against_served: Comparison | None = None
+
+    def score(
+        self,
+        ranker: Ranker = "model",
+        task: Task = "similar",
+        scope: Scope = "same_market",
+        group: Group = "all",
+    ) -> Score | None:
+        """One row of `scores`, or None where it had no cases."""
+        wanted = (ranker, task, scope, group)
+        return next(
+            (s for s in self.scores if (s.ranker, s.task, s.scope, s.group) == wanted), None
+        )
+
+
+class Check(Record):
+    name: str
+    outcome: Literal["passed", "failed", "skipped"]
+    detail: str
+
+
+class Verdict(Record):
+    checks: list[Check] = []
+    overridden: bool = False
+    """The operator asked for the version to be served whatever the checks found."""
+
+    @property
+    def failures(self) -> list[Check]:
+        return [check for check in self.checks if check.outcome == "failed"]
+
+    @property
+    def refused(self) -> bool:
+        return bool(self.failures) and not self.overridden

@@ -1,0 +1,63 @@
+"""Browsing sessions as flat arrays, in memory or mapped from a folder."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from listing2vec.core.arrays import Ragged, mapped
+
+IDS_FILE = "listing_ids.json"
+
+
+@dataclass(frozen=True)
+class Sessions:
+    """Sessions in order of their last event, or of their lines where there are no times.
+
+    `clicks`, `bookings` and `shown` hold rows, which index `listing_ids`. Every clicked or booked
+    listing has a row, since `min_count` applies only in training.
+    """
+
+    listing_ids: list[str]
+    clicks: Ragged
+    bookings: Ragged
+    shown: Ragged | None = None
+    """Search results seen during a booked session; empty for the other sessions."""
+    starts: NDArray[np.int64] | None = None
+    """Time of each session's first event, in microseconds since 1970 UTC."""
+    visitors: NDArray[np.int64] | None = None
+    """A stable hash of each session's visitor. Without it, each session is its own visitor."""
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        timed = (folder / "starts.npy").exists()
+        return cls(
+            listing_ids=json.loads((folder / IDS_FILE).read_bytes()),
+            clicks=Ragged.open(folder, "clicks"),
+            bookings=Ragged.open(folder, "bookings"),
+            shown=Ragged.open(folder, "shown") if (folder / "shown.npy").exists() else None,
+            starts=mapped(folder / "starts.npy") if timed else None,
+            visitors=mapped(folder / "visitors.npy") if timed else None,
+        )
+
+    def __len__(self) -> int:
+        return len(self.clicks)
+
+    def between(self, start: int, stop: int) -> Self:
+        """Sessions `start` to `stop` over the same rows, without copying."""
+        return type(self)(
+            listing_ids=self.listing_ids,
+            clicks=self.clicks.between(start, stop),
+            bookings=self.bookings.between(start, stop),
+            shown=None if self.shown is None else self.shown.between(start, stop),
+            starts=None if self.starts is None else self.starts[start:stop],
+            visitors=None if self.visitors is None else self.visitors[start:stop],
+        )
+
+    def counts(self) -> NDArray[np.int64]:
+        """Clicks plus bookings of each row."""
+        rows = len(self.listing_ids)
+        return self.clicks.counts(rows) + self.bookings.counts(rows)

@@ -1,0 +1,96 @@
+"""All settings, read from a TOML file and `section.key=value` overrides."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from listing2vec.core.errors import SettingsError
+from listing2vec.core.settings.features import FeatureSettings
+from listing2vec.core.settings.logs import EventSettings, ListingSettings
+from listing2vec.core.settings.quality import EvaluationSettings, GateSettings, RetrievalSettings
+from listing2vec.core.settings.run import RunSettings
+from listing2vec.core.settings.section import Section
+from listing2vec.core.settings.sessions import SessionSettings
+from listing2vec.core.settings.store import StoreSettings
+from listing2vec.core.settings.train import TrainSettings
+
+S = TypeVar("S", bound=Section)
+
+
+class Settings(Section):
+    events: EventSettings = EventSettings()
+    listings: ListingSettings = ListingSettings()
+    sessions: SessionSettings = SessionSettings()
+    train: TrainSettings = TrainSettings.model_validate({})
+    retrieval: RetrievalSettings = RetrievalSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    gate: GateSettings = GateSettings()
+    features: FeatureSettings = FeatureSettings()
+    store: StoreSettings = StoreSettings()
+    run: RunSettings = RunSettings()
+
+
+def load_settings(path: Path | None = None, overrides: Iterable[str] = ()) -> Settings:
+    """Read the settings file, if there is one, then apply `section.key=value` overrides."""
+    given = read_toml(path) if path else {}
+    for override in overrides:
+        _apply(override, given)
+    return checked(Settings, given)
+
+
+def checked(section: type[S], given: Mapping[str, Any]) -> S:
+    """Validate settings, raising a `SettingsError` that names each bad key."""
+    try:
+        return section.model_validate(dict(given))
+    except ValidationError as error:
+        raise SettingsError("\n".join(_describe(section, e) for e in error.errors())) from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise SettingsError(f"Cannot read the settings file {path}: {error.strerror}.") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise SettingsError(f"{path} is not valid TOML in UTF-8: {error}.") from None
+
+
+def _apply(override: str, given: dict[str, Any]) -> None:
+    key, equals, text = (part.strip() for part in override.partition("="))
+    *sections, name = key.split(".")
+    if not equals or not sections:
+        raise SettingsError(
+            f"Cannot read {override!r}: write section.key=value, as in train.dim=64."
+        )
+    for section in sections:
+        given = given.setdefault(section, {})
+        if not isinstance(given, dict):
+            raise SettingsError(f"Cannot set {key}: {section} is a value, not a section.")
+    # Numbers and booleans stay text, for pydantic to convert where the field wants them.
+    try:
+        given[name] = tomllib.loads(f"v = {text}")["v"] if text[:1] in tuple("[{\"'") else text
+    except tomllib.TOMLDecodeError:
+        raise SettingsError(
+            f'Cannot read the value of {key}: write a list as ["a", "b"].'
+        ) from None
+
+
+def _describe(section: type[BaseModel], error: ErrorDetails) -> str:
+    path = [str(part) for part in error["loc"]]
+    key = ".".join(path)
+    if error["type"] == "value_error":
+        reason = str(error["ctx"]["error"])
+        return f"Setting {key}: {reason}" if key else reason
+    if error["type"] != "extra_forbidden":
+        return f"Setting {key} = {error['input']!r}: {error['msg']}."
+    for part in path[:-1]:
+        inner = section.model_fields[part].annotation if part in section.model_fields else None
+        section = inner if isinstance(inner, type) and issubclass(inner, BaseModel) else section
+    close = get_close_matches(path[-1], section.model_fields, n=1)
+    hint = f"Did you mean {close[0]}?" if close else f"Known: {', '.join(section.model_fields)}."
+    return f"Unknown setting {key}. {hint}"

@@ -1,0 +1,34 @@
+"""The training presets. A key set under `[train]` overrides its preset's value."""
+
+from typing import Any, Final
+
+PRESETS: Final[dict[str, dict[str, Any]]] = {
+    "paper": {
+        "dim": 32,
+        "window": 5,
+        "epochs": 10,
+        "negatives": 5,
+        "market_negatives": 2,
+        "booked_oversample": 5,
+        "subsample": 1e-3,
+        "learning_rate": 0.025,
+        "negative_exponent": 0.75,
+        "shared_table": False,
+        "weight_decay": 0.0,
+        "logit_offset": 0.0,
+    },
+    "tuned": {
+        "dim": 64,
+        "window": 10,
+        "epochs": 15,
+        "negatives": 5,
+        "market_negatives": 2,
+        "booked_oversample": 2,
+        "subsample": 0.0,
+        "learning_rate": 0.05,
+        "negative_exponent": 0.5,
+        "shared_table": True,
+        "weight_decay": 0.08,
+        "logit_offset": -2.0,
+    },
+}

@@ -1,0 +1,10 @@
+"""Settings for a run as a whole."""
+
+from pydantic import PositiveFloat
+
+from listing2vec.core.settings.section import Section
+
+
+class RunSettings(Section):
+    stale_hours: PositiveFloat = 48
+    """Warn when the newest event is older than this."""

@@ -1,0 +1,1 @@
+"""Held-out metrics, baselines, the gate and the report."""

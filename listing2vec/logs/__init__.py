@@ -1,0 +1,1 @@
+"""Reading events and catalogues, and the marketplace simulator."""

@@ -1,0 +1,1 @@
+"""Exact and approximate search, co-visits, the score, the neighbour table, cold start."""

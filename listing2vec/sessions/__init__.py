@@ -1,0 +1,1 @@
+"""Events to sessions, on DuckDB or Spark."""

@@ -1,0 +1,1 @@
+"""Immutable versions, and the pointer to the served one."""

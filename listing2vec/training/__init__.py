@@ -1,0 +1,1 @@
+"""One training loop, its samplers and its kernels."""

@@ -1,0 +1,1 @@
+"""Back ends of the training loop: each supplies only the step."""

@@ -1,0 +1,1 @@
+"""The order of stages, written once for the flow and for direct runs."""

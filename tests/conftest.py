@@ -1,0 +1,22 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+os.environ |= {
+    "DO_NOT_TRACK": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "SPARK_LOCAL_IP": "127.0.0.1",
+}
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "LISTING2VEC_DATA" not in os.environ:
+        pytest.skip("set LISTING2VEC_DATA to the folder of public click logs")
+    return Path(os.environ["LISTING2VEC_DATA"])
