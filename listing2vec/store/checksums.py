@@ -1,0 +1,80 @@
+"""Sealing a version's files with checksums, and finding damage by them."""
+
+import hashlib
+import json
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from listing2vec.core.errors import DamagedVersion, StoreError
+from listing2vec.store.manifest import FORMAT_VERSION, Manifest, StoredFile
+
+MANIFEST_FILE = "manifest.json"
+SEAL_FILE = "manifest.sha256"
+
+
+def sealed(folder: Path, manifest: Manifest) -> Manifest:
+    """The manifest, with the size and checksum of every file in the folder."""
+    paths = {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*"))}
+    files = {
+        name: StoredFile(size=path.stat().st_size, sha256=_sha256(path))
+        for name, path in paths.items()
+        if path.is_file() and name not in (MANIFEST_FILE, SEAL_FILE)
+    }
+    return manifest.model_copy(update={"files": files})
+
+
+def manifest_files(manifest: Manifest) -> dict[str, bytes]:
+    """The manifest's own checksum and then the manifest, in the order to write them."""
+    text = manifest.model_dump_json(indent=1).encode() + b"\n"
+    return {SEAL_FILE: _seal(text), MANIFEST_FILE: text}
+
+
+def read_manifest(version: str, text: bytes, seal: bytes | None) -> Manifest:
+    try:
+        stored_format = int(json.loads(text)["format_version"])
+    except (ValueError, KeyError, TypeError):
+        raise damage(version, MANIFEST_FILE, "cannot be read") from None
+    # Before the seal: a newer format may seal its manifest in another way.
+    if stored_format > FORMAT_VERSION:
+        raise StoreError(
+            f"Version {version} has store format {stored_format}, and this release reads "
+            f"formats up to {FORMAT_VERSION}. Upgrade listing2vec."
+        )
+    if seal != _seal(text):
+        raise damage(version, MANIFEST_FILE, f"does not match {SEAL_FILE}")
+    try:
+        manifest = Manifest.model_validate_json(text)
+    except ValidationError as error:
+        raise damage(version, MANIFEST_FILE, f"has a bad {error.errors()[0]['loc']}") from None
+    if manifest.version != version:
+        raise damage(version, MANIFEST_FILE, f"belongs to version {manifest.version}")
+    return manifest
+
+
+def verify(folder: Path, manifest: Manifest) -> None:
+    """Raise `DamagedVersion`, naming the first file that is not as it was published."""
+    for name, stored in manifest.files.items():
+        path = folder / name
+        if not path.is_file():
+            raise damage(manifest.version, name, "is missing")
+        if (size := path.stat().st_size) != stored.size:
+            raise damage(manifest.version, name, f"has {size} bytes instead of {stored.size}")
+        if _sha256(path) != stored.sha256:
+            raise damage(manifest.version, name, "does not match its checksum")
+
+
+def damage(version: str, file: str, fault: str) -> DamagedVersion:
+    return DamagedVersion(
+        f"Version {version} is damaged: {file} {fault}. "
+        "Serve another with `listing2vec rollback`, or publish one with `listing2vec run`."
+    )
+
+
+def _seal(text: bytes) -> bytes:
+    return f"{hashlib.sha256(text).hexdigest()}  {MANIFEST_FILE}\n".encode()
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
