@@ -1,25 +1,104 @@
 """Settings for reading events and catalogues."""
 
-from typing import Literal
+from collections.abc import Collection
+from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import PositiveFloat
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
+from listing2vec.core import columns as c
 from listing2vec.core.settings.section import Section
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise ValueError(f'{name!r} is not an encoding. Try "cp1252" or "utf-16".') from None
+    return name
+
+
+def _known_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f'{name!r} is not a time zone. Write it as in "Europe/Paris".') from None
+    return name
+
+
+def _as_texts(given: Any) -> Any:
+    values = given if isinstance(given, list) else [given]
+    return [str(value) if isinstance(value, int) else value for value in values]
+
+
+def _only_ours(given: Collection[str], ours: Collection[str]) -> None:
+    for name in given:
+        if name not in ours:
+            raise ValueError(
+                f"{name!r} is not one of our names. Write ours = theirs, "
+                f"with one of these on the left: {', '.join(ours)}."
+            )
+
+
+Encoding = Annotated[str, AfterValidator(_known_encoding)]
+Texts = Annotated[list[str], BeforeValidator(_as_texts)]
 
 
 class EventSettings(Section):
     format: Literal["auto", "csv", "tsv", "jsonl", "parquet", "sessions"] = "auto"
     """`auto` goes by the file's ending. `sessions` is one session of ids a line."""
-    timezone: str = "UTC"
+    encoding: Encoding = "utf-8"
+    """Encoding of text files."""
+    quoted: bool = True
+    """Whether a double quote at the start of a CSV or TSV cell opens a quoted cell."""
+    timezone: Annotated[str, AfterValidator(_known_zone)] = "UTC"
     """Zone of times that have no offset."""
-    window_days: PositiveFloat | None = None
+    time_format: str | None = None
+    """For ambiguous times: a pattern such as `%d/%m/%Y %H:%M`, `epoch` or `spreadsheet`."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, for numbers such as `1,200` in a column that does not show which it is."""
+    list_separator: str | None = Field(None, min_length=1)
+    """What parts the ids in an `impressions` cell. By default, `|`, `,` or `;`."""
+    null_ids: Texts = [
+        *("NA", "N/A", "#N/A", "<NA>", "NaN", "null", "None", "undefined", "\\N", "(not set)"),
+        *("unknown", "anonymous", "00000000-0000-0000-0000-000000000000"),
+    ]
+    """Ids that mean "missing", as written or in lower, upper or title case. Empty always does."""
+    window_days: float | None = Field(None, gt=0, le=36_500)
     """Use only this many days before the cut-off."""
+    max_bad_share: float = Field(0.05, ge=0, le=1)
+    """Stop when more than this share of the rows, rounded up, cannot be read."""
+    lowercase: bool = False
+    """Lower-case the words of a sessions file."""
+    split_punctuation: bool = False
+    """Make each punctuation mark of a sessions file a word of its own."""
     columns: dict[str, str] = {}
-    """Our column name = theirs."""
-    types: dict[str, list[str]] = {}
+    """Our column name = theirs. An empty name leaves the column out."""
+    types: dict[str, Texts] = {}
     """Our event type = their values. Other values are dropped and counted."""
+
+    @field_validator("columns")
+    @classmethod
+    def _our_columns(cls, columns: dict[str, str]) -> dict[str, str]:
+        _only_ours(columns, (*c.EVENT_COLUMNS, *c.ATTRIBUTES))
+        return columns
+
+    @field_validator("types")
+    @classmethod
+    def _our_types(cls, types: dict[str, list[str]]) -> dict[str, list[str]]:
+        _only_ours(types, c.EVENT_TYPES)
+        return types
+
+    @field_validator("time_format")
+    @classmethod
+    def _a_pattern(cls, pattern: str | None) -> str | None:
+        if pattern not in (None, "epoch", "spreadsheet") and "%" not in str(pattern):
+            raise ValueError('write a pattern such as "%d/%m/%Y %H:%M", "epoch" or "spreadsheet".')
+        return pattern
 
 
 class ListingSettings(Section):
+    encoding: Encoding | None = None
+    """Encoding of the catalogue, where it differs from `events.encoding`."""
     columns: dict[str, str] = {}
-    """Our column name = theirs."""
+    """Our column name = theirs. An empty name leaves the column out."""

@@ -1,0 +1,82 @@
+"""Columns of numbers and of yes-or-no values, as people and spreadsheets write them."""
+
+from contextlib import suppress
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from listing2vec.core.errors import InputError
+from listing2vec.logs.texts import Column, plain, to_text
+
+_NO_VALUE = r"(?i)^(-|\\N|<?na>?|#?n/a|nan|null|none|unknown|[+-]?inf(inity)?)$"
+_UNIT = r"[A-Z]{0,2}\p{Sc}|[A-Z]{3}|kr\.?|zł|Kč|円|元"
+_DECORATION = rf"^(-?)(?:{_UNIT})|(?:{_UNIT}|%|s|secs?|seconds)$"
+_WITH_POINT = r"^[+-]?((\d+|[1-9]\d{0,2}(,\d\d)*(,\d{3})+)(\.\d*)?|\.\d+)([eE][+-]?\d+)?$"
+_WITH_COMMA = r"^[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?([eE][+-]?\d+)?$"
+_YES = ["true", "t", "yes", "y", "1", "1.0", "active"]
+_NO = ["false", "f", "no", "n", "0", "0.0", "inactive"]
+
+
+def to_numbers(column: Column, decimal: str | None = None) -> pa.Array:
+    """Finite floats, null where a cell is empty or unreadable.
+
+    `$1,200.00`, `1.200,00` and `1 200` are all read. In `1,200` the comma means what it does in the
+    column's other values; if they do not show that, `decimal` must.
+    """
+    array = plain(column)
+    if pa.types.is_integer(array.type) or pa.types.is_floating(array.type):
+        return _finite(array.cast(pa.float64(), safe=False))
+    text = to_text(array)
+    if decimal != "," or pa.types.is_decimal(array.type):
+        with suppress(pa.ArrowInvalid):
+            text[:64].cast(pa.float64())
+            return _finite(text.cast(pa.float64()))
+    distinct = text.dictionary_encode()
+    return _finite(_written_numbers(distinct.dictionary, decimal)).take(distinct.indices)
+
+
+def to_booleans(column: Column) -> pa.Array:
+    """True or false, null where a cell is empty or unreadable."""
+    words = pc.utf8_lower(to_text(column))
+    return pc.less(pc.index_in(words, pa.array(_YES + _NO)), len(_YES))
+
+
+def unreadable(column: Column, converted: pa.Array) -> pa.Array:
+    """Which cells held something, other than a word for "no value", and were converted to null."""
+    if converted.null_count == column.null_count:
+        return pa.repeat(False, len(column))
+    text = to_text(pc.if_else(converted.is_null(), plain(column), None))
+    return pc.invert(pc.match_substring_regex(text, _NO_VALUE)).fill_null(False)
+
+
+def _finite(numbers: pa.Array) -> pa.Array:
+    finite = pc.is_finite(numbers)
+    return numbers if pc.all(finite).as_py() else pc.if_else(finite, numbers, None)
+
+
+def _written_numbers(written: pa.Array, decimal: str | None) -> pa.Array:
+    text = pc.replace_substring(pc.utf8_normalize(written, "NFKC"), "\u2212", "-")
+    text = pc.replace_substring_regex(text, "(\\d)[ '\u2019](\\d{3})", r"\1\2")
+    text = pc.replace_substring_regex(text, "(\\d)[ '\u2019](\\d{3})", r"\1\2")
+    text = pc.utf8_trim_whitespace(pc.replace_substring_regex(text, _DECORATION, r"\1"))
+    by_point = _read(text, _WITH_POINT, thousands=",")
+    by_comma = _read(text, _WITH_COMMA, thousands=".")
+    points = pc.any(pc.and_(by_point.is_valid(), by_comma.is_null())).as_py()
+    commas = pc.any(pc.and_(by_comma.is_valid(), by_point.is_null())).as_py()
+    if points != commas:
+        decimal = "." if points else ","
+    if decimal is None:
+        doubtful = written.filter(pc.not_equal(by_point, by_comma))
+        doubtful = doubtful.filter(pc.match_substring_regex(doubtful, r"^[^$£¥₹]*,|^€.*\."))
+        if len(doubtful):
+            raise InputError(
+                f"The mark in {doubtful[0].as_py()!r} could set off decimals or thousands. "
+                'Set events.decimal to the decimal mark, "." or ",".'
+            )
+    return pc.coalesce(by_comma, by_point) if decimal == "," else pc.coalesce(by_point, by_comma)
+
+
+def _read(text: pa.Array, pattern: str, thousands: str) -> pa.Array:
+    fitting = pc.if_else(pc.match_substring_regex(text, pattern), text, None)
+    digits = pc.replace_substring(fitting, thousands, "")
+    return pc.replace_substring(digits, ",", ".").cast(pa.float64())

@@ -1,0 +1,147 @@
+"""Finding and opening a user's files, on a disk or in object storage."""
+
+import gzip
+import io
+import lzma
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import IO, Any
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from listing2vec.core.errors import InputError, Listing2VecError
+
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz"}
+
+
+class SourceUnreachable(Listing2VecError, ConnectionError):
+    """Remote storage did not answer. A later try may succeed."""
+
+
+@dataclass(frozen=True, order=True)
+class Source:
+    """One file. `size` and `modified` change when its contents do."""
+
+    url: str
+    size: int
+    modified: str
+
+    @property
+    def compression(self) -> str | None:
+        return _COMPRESSIONS.get(PurePosixPath(self.url).suffix.lower())
+
+    @property
+    def ending(self) -> str:
+        """The ending that tells the format: `.csv` for `a.CSV.gz`."""
+        path = PurePosixPath(self.url.lower())
+        return (path.with_suffix("") if self.compression else path).suffix
+
+
+def find_sources(patterns: Sequence[str]) -> list[Source]:
+    """The files that paths, folders, globs or URLs name, each once, in order of name.
+
+    Within a folder, names that start with `.` or `_` are left out, as Spark and Hive do.
+    """
+    sources: set[Source] = set()
+    for pattern in map(str, patterns):
+        with _reaching(pattern):
+            found = _matches(pattern)
+        if not found:
+            raise InputError(f"No file found at {pattern}. Check the path.")
+        sources.update(found)
+    return sorted(sources)
+
+
+@contextmanager
+def open_binary(source: Source) -> Iterator[IO[bytes]]:
+    """The file's bytes, decompressed. A failure while reading names the file."""
+    with _reaching(source.url):
+        filesystem, path = _locate(source.url)
+        try:
+            with filesystem.open(path, "rb", compression=source.compression) as stream:
+                yield stream
+        except (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError) as error:
+            raise InputError(
+                f"{source.url} is cut short or is not valid {source.compression} ({error}). "
+                "Copy or export it again, or wait until it is fully written."
+            ) from None
+
+
+@contextmanager
+def open_text(source: Source, encoding: str) -> Iterator[IO[str]]:
+    """The file's text, without a byte-order mark, and with every line end read as `\\n`."""
+    with open_binary(source) as stream:
+        try:
+            utf8 = encoding.lower() in ("utf-8", "utf8")
+            yield io.TextIOWrapper(stream, "utf-8-sig" if utf8 else encoding)
+        except UnicodeError:
+            raise InputError(
+                f"{source.url} is not {encoding.upper()} text. Set events.encoding to the encoding "
+                'it was saved in, such as "cp1252" or "utf-16" (listings.encoding, for a catalogue '
+                "that differs from the events)."
+            ) from None
+
+
+def _matches(pattern: str) -> list[Source]:
+    filesystem, path = _locate(pattern)
+    if filesystem.exists(path):
+        matched = {path: filesystem.info(path)}
+    else:
+        # Brackets are more often part of a name than a set of characters.
+        matched = filesystem.glob(path.replace("[", "[[]"), detail=True) or filesystem.glob(
+            path, detail=True
+        )
+        base = path.partition("*")[0].rpartition("/")[0]
+        matched = {name: info for name, info in matched.items() if _visible(name, base)}
+    files = {}
+    for name, info in matched.items():
+        if info["type"] == "directory":
+            inside = filesystem.find(name, detail=True)
+            files |= {file: inside[file] for file in inside if _visible(file, name)}
+        else:
+            files[name] = info
+    return [_source(filesystem, name, info) for name, info in files.items()]
+
+
+def _visible(name: str, folder: str) -> bool:
+    parts = name.removeprefix(folder).split("/")
+    return bool(parts[-1]) and not any(p.startswith((".", "_")) and "=" not in p for p in parts)
+
+
+def _source(filesystem: fsspec.AbstractFileSystem, name: str, info: dict[str, Any]) -> Source:
+    if isinstance(filesystem, LocalFileSystem):
+        info = filesystem.info(name) if info["islink"] else info
+        return Source(name, info["size"], str(info["mtime"]))
+    stamp = info.get("ETag") or filesystem.ukey(name)
+    return Source(filesystem.unstrip_protocol(name), info["size"], str(stamp))
+
+
+def _locate(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
+    try:
+        # A scheduled process lives for many nights, and must see each night's new files.
+        filesystem, path = fsspec.url_to_fs(url, use_listings_cache=False)
+    except ImportError as error:
+        remedy = "Install listing2vec[s3]." if url.startswith("s3") else str(error)
+        raise InputError(f"Cannot read {url}. {remedy}") from None
+    except ValueError as error:
+        raise InputError(f"Cannot read {url}: {error}. Give a path or an s3:// URL.") from None
+    return filesystem, path
+
+
+@contextmanager
+def _reaching(url: str) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, PermissionError) as error:
+        raise InputError(f"Cannot read {url}: {error}. Check the path and your access.") from None
+    except Exception as error:
+        # botocore is optional, so its errors are known by their module.
+        if not type(error).__module__.startswith(("botocore", "aiobotocore", "aiohttp")):
+            raise
+        raise SourceUnreachable(
+            f"Cannot reach {url}: {error}. Check AWS_ENDPOINT_URL and the AWS credentials."
+        ) from None
