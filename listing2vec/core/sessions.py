@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from listing2vec.core.arrays import Ragged, mapped
 
 IDS_FILE = "listing_ids.json"
+LONGEST_SESSION = 10_000
+"""A session that is taken as given is split after this many clicks."""
 
 
 @dataclass(frozen=True)

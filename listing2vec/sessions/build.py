@@ -1,0 +1,112 @@
+"""From a clean event log to sessions."""
+
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from listing2vec.core import columns as c
+from listing2vec.core.arrays import Ints
+from listing2vec.core.errors import InputError
+from listing2vec.core.events import EventLog
+from listing2vec.core.funnel import Funnel, SessionCounts
+from listing2vec.core.progress import progress
+from listing2vec.core.settings import Settings
+from listing2vec.core.settings.sessions import SessionSettings
+from listing2vec.sessions import queries
+from listing2vec.sessions.engines import Engine, open_engine
+from listing2vec.sessions.rules import BOT, KEPT, ONE_LISTING, Rules
+from listing2vec.sessions.writer import SessionWriter
+
+
+def build_sessions(events: EventLog, settings: Settings, out: Path) -> Funnel:
+    """Fill `out` for `Sessions.open`. Neither the engine nor its threads change the result."""
+    with open_engine(events, settings, out) as engine:
+        counts = apply_rules(engine, settings.sessions)
+        if not counts.sessions:
+            raise InputError(why_none(counts))
+        _write(engine, counts, settings.sessions, out)
+    return Funnel(rows=events.rows, sessions=counts)
+
+
+def apply_rules(engine: Engine, settings: SessionSettings) -> SessionCounts:
+    """Leave the tables `sessions` and `vocabulary` in the engine."""
+    with progress("Building sessions"):
+        engine.keep("codes", queries.CODES)
+        rules = Rules(settings.gap_microseconds, settings.max_clicks)
+        engine.keep_sessions(queries.steps(settings.min_dwell_seconds), rules)
+        engine.keep("vocabulary", queries.VOCABULARY)
+        return _count(engine, settings)
+
+
+def read_vocabulary(engine: Engine) -> pa.Table:
+    """The `listing_id` and `code` of each row."""
+    query = f"SELECT {c.LISTING_ID}, code FROM vocabulary ORDER BY listing_row"
+    return pa.Table.from_batches(engine.batches(query))
+
+
+def rows_by_code(vocabulary: pa.Table) -> Ints:
+    codes = np.asarray(vocabulary["code"])
+    rows = np.full(codes[-1] + 1, -1, np.int32)
+    rows[codes] = np.arange(len(codes))
+    return rows
+
+
+def why_none(counts: SessionCounts) -> str:
+    dropped = "; ".join(f"{reason}: {n:,}" for reason, n in counts.clicks_dropped.items())
+    if not dropped and not counts.bookings_lost:
+        return "The log has no clicks or bookings. Name their values under [events.types]."
+    return (
+        f"No session has two different listings. Clicks dropped: {dropped or 'there were none'}. "
+        "Check the columns user_id, session_id and dwell_seconds under [events.columns], or "
+        "loosen sessions.gap_minutes, sessions.min_dwell_seconds or sessions.max_clicks."
+    )
+
+
+def _count(engine: Engine, settings: SessionSettings) -> SessionCounts:
+    totals: dict[int, Counter[str]] = defaultdict(Counter)
+    for batch in engine.batches(queries.OUTCOMES):
+        totals |= {row["outcome"]: Counter(row) for row in batch.to_pylist()}
+    every = sum(totals.values(), Counter[str]())
+    reasons = {
+        ONE_LISTING: "in a session of one listing",
+        BOT: f"in a bot's session of over {settings.max_clicks} clicks",
+    }
+    clicks_dropped = {
+        f"dwell under {settings.min_dwell_seconds:g} s": every["short_clicks"],
+        "repeat of the previous click": every["repeated_clicks"],
+        **{reason: totals[outcome]["clicks"] for outcome, reason in reasons.items()},
+    }
+    bookings_lost = {reason: totals[outcome]["bookings"] for outcome, reason in reasons.items()}
+    (listings,) = engine.batches("SELECT count(*) AS listings FROM vocabulary")
+    return SessionCounts(
+        sessions=totals[KEPT]["sessions"],
+        listings=listings["listings"][0].as_py(),
+        clicks=totals[KEPT]["clicks"],
+        bookings=totals[KEPT]["bookings"],
+        clicks_dropped=+Counter(clicks_dropped),
+        bookings_lost=+Counter(bookings_lost),
+    )
+
+
+def _write(engine: Engine, counts: SessionCounts, settings: SessionSettings, out: Path) -> None:
+    vocabulary = read_vocabulary(engine)
+    rows = rows_by_code(vocabulary)
+    with SessionWriter(out) as writer, progress("Writing sessions", counts.sessions) as step:
+        writer.write_ids(vocabulary[c.LISTING_ID].to_pylist())
+        lists = {name: writer.ragged(name) for name in ("clicks", "bookings")}
+        shown = writer.ragged("shown")
+        starts, visitors = writer.array("starts"), writer.array("visitors")
+        for batch in engine.batches(queries.shards(settings.gap_microseconds)):
+            results = np.asarray(batch["shown"])
+            is_session = results < 0
+            shown.append(results[~is_session], np.cumsum(~is_session)[is_session])
+            sessions = batch.filter(is_session)
+            for name, file in lists.items():
+                lengths = np.asarray(pc.list_value_length(sessions[name]))
+                file.append(rows[sessions[name].flatten()], np.cumsum(lengths) - lengths)
+            starts.append(np.asarray(sessions["opened"]))
+            visitors.append(np.asarray(sessions["visitor_hash"]))
+            step.advance(len(sessions))

@@ -1,0 +1,65 @@
+"""The engine on one machine. It spills to disk past `sessions.memory_limit`."""
+
+import glob
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from listing2vec.core.errors import SettingsError
+from listing2vec.core.events import EventLog
+from listing2vec.core.settings import Settings
+from listing2vec.logs.database import Database, connect, literal
+from listing2vec.sessions.rules import ORDER, SESSION_SCHEMA, Rules
+
+_BATCH_ROWS = 1 << 17
+_SPARK_FUNCTIONS = """
+    CREATE MACRO unix_micros(time) AS epoch_us(time);
+    CREATE MACRO explode(list) AS unnest(list);
+"""
+
+
+@dataclass(frozen=True)
+class DuckDBEngine:
+    database: Database
+    scratch: Path
+
+    def keep(self, name: str, query: str) -> None:
+        self.database.execute(f"CREATE TABLE {name} AS {query}")
+
+    def keep_sessions(self, steps: str, rules: Rules) -> None:
+        folder = self.scratch / "sessions"
+        folder.mkdir()
+        with pq.ParquetWriter(folder / "0.parquet", SESSION_SCHEMA, use_dictionary=False) as file:
+            for sessions in rules(self.batches(f"{steps} ORDER BY {', '.join(ORDER)}")):
+                file.write_batch(sessions)
+        self.read("sessions", folder)
+
+    def batches(self, query: str) -> Iterator[pa.RecordBatch]:
+        yield from self.database.sql(query).to_arrow_reader(_BATCH_ROWS)
+
+    def read(self, name: str, folder: Path) -> None:
+        files = literal(f"{glob.escape(str(folder))}/*.parquet")
+        self.database.execute(
+            f"CREATE VIEW {name} AS FROM read_parquet({files}, hive_partitioning = false)"
+        )
+
+
+@contextmanager
+def duckdb_engine(events: EventLog, settings: Settings, scratch: Path) -> Iterator[DuckDBEngine]:
+    with connect(settings, scratch) as database:
+        database.execute(_SPARK_FUNCTIONS)
+        engine = DuckDBEngine(database, scratch)
+        try:
+            engine.read("events", events.folder)
+            yield engine
+        except duckdb.OutOfMemoryException:
+            raise SettingsError(
+                f"Building sessions needs more than sessions.memory_limit = "
+                f"{settings.sessions.memory_limit!r}, or more free disk under {scratch.parent}. "
+                "Raise the limit, or make room."
+            ) from None
