@@ -1,1 +1,25 @@
 """Listing embeddings from click logs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from listing2vec.core.errors import Listing2VecError, UnknownListing
+
+if TYPE_CHECKING:
+    from listing2vec.model import Model, Neighbour, load
+    from listing2vec.training.fit import fit
+
+__all__ = ["Listing2VecError", "Model", "Neighbour", "UnknownListing", "fit", "load"]
+
+# Imported on first use: serving needs no trainer, and training needs no index.
+_HOMES = {"Model": ".model", "Neighbour": ".model", "load": ".model", "fit": ".training.fit"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -32,10 +32,15 @@ class Ragged:
     offsets: NDArray[np.int64]
 
     @classmethod
-    def of(cls, values: Ints, lengths: Ints) -> Self:
+    def of(cls, values: Ints, lengths: Ints | list[int]) -> Self:
         offsets = np.zeros(len(lengths) + 1, np.int64)
         np.cumsum(lengths, out=offsets[1:])
         return cls(np.asarray(values, np.int32), offsets)
+
+    @classmethod
+    def singles(cls, values: Ints) -> Self:
+        """A list of one for each value."""
+        return cls(np.asarray(values, np.int32), np.arange(len(values) + 1))
 
     @classmethod
     def open(cls, folder: Path, name: str) -> Self:
@@ -58,6 +63,11 @@ class Ragged:
     @property
     def lengths(self) -> NDArray[np.int64]:
         return np.diff(self.offsets)
+
+    @property
+    def owners(self) -> NDArray[np.int64]:
+        """The list that each of `flat` belongs to."""
+        return np.repeat(np.arange(len(self)), self.lengths)
 
     def between(self, start: int, stop: int) -> Self:
         """Lists `start` to `stop`, without copying."""

@@ -1,7 +1,7 @@
 """The catalogue: an Arrow table with a row per listing and every column of the schema."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +9,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from listing2vec.core import columns as c
+
+Ids: TypeAlias = Sequence[str] | pa.Array | pa.ChunkedArray
 
 CATALOGUE_SCHEMA = pa.schema(
     [
@@ -31,21 +33,22 @@ def catalogue_of(records: Sequence[Mapping[str, Any]] = ()) -> pa.Table:
     return pa.Table.from_pylist(list(records), CATALOGUE_SCHEMA)
 
 
-def rows_among(
-    wanted: Sequence[str] | pa.Array, ids: Sequence[str] | pa.Array
-) -> NDArray[np.int32]:
+def rows_among(wanted: Ids, ids: Ids) -> NDArray[np.int32]:
     """The place of each wanted id among `ids`, or -1."""
-    found = pc.index_in(pa.array(wanted, pa.string()), value_set=pa.array(ids, pa.string()))
-    return np.asarray(found.fill_null(-1))
+    return np.asarray(pc.index_in(_text(wanted), value_set=_text(ids)).fill_null(-1))
 
 
-def aligned(catalogue: pa.Table, listing_ids: Sequence[str] | pa.Array) -> pa.Table:
+def aligned(catalogue: pa.Table, listing_ids: Ids) -> pa.Table:
     """A catalogue row for each id, in order. An id that it lacks gets null attributes."""
-    ids = pa.array(listing_ids, pa.string())
-    table = catalogue.take(pc.index_in(ids, value_set=catalogue[c.LISTING_ID].combine_chunks()))
+    ids = _text(listing_ids)
+    table = catalogue.take(pc.index_in(ids, value_set=_text(catalogue[c.LISTING_ID])))
     return table.set_column(table.schema.get_field_index(c.LISTING_ID), c.LISTING_ID, ids)
 
 
 def codes(column: pa.ChunkedArray) -> NDArray[np.int32]:
     """Number a column's distinct values in order of appearance. Null becomes -1."""
     return np.asarray(column.combine_chunks().dictionary_encode().indices.fill_null(-1))
+
+
+def _text(ids: Ids) -> pa.Array:
+    return ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else pa.array(ids, pa.string())

@@ -26,7 +26,9 @@ CAPACITY: Final = "capacity"
 TITLE: Final = "title"
 ACTIVE: Final = "active"
 
-# Added to a version's catalogue: times seen in training, and the rule that gave the vector.
+# Added to a version's catalogue: whether the user's catalogue had the listing, the times that
+# training saw it, and the rule that gave its vector.
+IN_CATALOGUE: Final = "in_catalogue"
 CLICKS: Final = "clicks"
 SOURCE: Final = "source"
 

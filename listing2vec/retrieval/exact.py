@@ -1,0 +1,136 @@
+"""Exact search: score every candidate and keep the best."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from listing2vec.core.arrays import Floats, Ints
+
+_GROUP = 16
+
+
+@dataclass(frozen=True)
+class Queries:
+    """A vector for each query, and bonuses that add to its score for particular rows.
+
+    Bonus `n` belongs to query `owners[n]`, in ascending order. Minus infinity bars the row.
+    """
+
+    vectors: Floats
+    owners: Ints
+    rows: Ints
+    bonuses: Floats
+
+    @classmethod
+    def plain(cls, vectors: Floats) -> Self:
+        return cls(vectors, np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0, np.float32))
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    def between(self, start: int, stop: int) -> Self:
+        if start == 0 and stop >= len(self):
+            return self
+        own = slice(*self.owners.searchsorted([start, stop]))
+        return type(self)(
+            self.vectors[start:stop], self.owners[own] - start, self.rows[own], self.bonuses[own]
+        )
+
+
+@dataclass(frozen=True)
+class Found:
+    """The best rows of each query, best first, padded with row -1 at a score of minus infinity."""
+
+    rows: Ints
+    scores: Floats
+
+    @classmethod
+    def nothing(cls, queries: int, k: int) -> Self:
+        return cls(np.full((queries, k), -1, np.int32), np.full((queries, k), -np.inf, np.float32))
+
+    def first(self) -> "Found":
+        """The first query's answer alone, without its padding."""
+        real = self.rows[0] >= 0
+        return Found(self.rows[0][real], self.scores[0][real])
+
+    def put(self, queries: Ints | slice, found: "Found") -> None:
+        width = found.rows.shape[1]
+        self.rows[queries, :width] = found.rows
+        self.scores[queries, :width] = found.scores
+
+
+class Scan:
+    """Scores ascending `candidates` as `query · vector + prior + bonus`, in bounded memory."""
+
+    cells_at_once = 1 << 23
+
+    def __init__(self, vectors: Floats, prior: Floats, candidates: Ints) -> None:
+        self.candidates = candidates
+        if len(candidates) and candidates[-1] - candidates[0] == len(candidates) - 1:
+            span = slice(candidates[0], candidates[-1] + 1)
+            self.vectors, self.prior = vectors[span], prior[span]
+        else:
+            self.vectors, self.prior = vectors.take(candidates, axis=0), prior.take(candidates)
+
+    def best(self, queries: Queries, k: int) -> Found:
+        """Up to `k` rows a query; fewer columns where there are fewer candidates."""
+        k = min(k, len(self.candidates))
+        if k == 0:
+            return Found.nothing(len(queries), 0)
+        step = max(32, self.cells_at_once // len(self.candidates))
+        if len(queries) <= step:
+            return self._best_of_block(queries, k)
+        found = Found.nothing(len(queries), k)
+        for start in range(0, len(queries), step):
+            block = queries.between(start, start + step)
+            found.put(slice(start, start + step), self._best_of_block(block, k))
+        return found
+
+    def scores(self, queries: Queries) -> Floats:
+        """The whole matrix of queries by candidates."""
+        scores = queries.vectors @ self.vectors.T
+        scores += self.prior
+        np.add.at(scores.reshape(-1), *self._bonus_cells(queries))
+        return scores
+
+    def _best_of_block(self, queries: Queries, k: int) -> Found:
+        columns, scores = self._top(queries, k)
+        return Found(np.where(scores > -np.inf, self.candidates[columns], -1), scores)
+
+    def _top(self, queries: Queries, k: int) -> tuple[Ints, Floats]:
+        scores = self.scores(queries)
+        lines = np.arange(len(scores))[:, None]
+        columns = _largest(scores, k)
+        columns.sort()
+        columns = columns[lines, (-scores[lines, columns]).argsort(kind="stable")]
+        return columns, scores[lines, columns]
+
+    def _bonus_cells(self, queries: Queries) -> tuple[Ints, Floats]:
+        """Where in the flattened matrix each candidate's bonus goes, and its value."""
+        columns = self.candidates.searchsorted(queries.rows)
+        present = self.candidates.take(columns, mode="clip") == queries.rows
+        cells = queries.owners * len(self.candidates) + columns
+        return cells[present], queries.bonuses[present]
+
+
+def _largest(scores: Floats, k: int) -> Ints:
+    """Columns of each line's `k` largest scores, in no order."""
+    count, width = scores.shape
+    if width < 4 * _GROUP * k or scores.size < 1 << 15:
+        return scores.argpartition(-k)[:, -k:]
+    # The k best cells lie in the k groups with the best maxima, and a maximum is far cheaper
+    # than a partition.
+    groups = width // _GROUP
+    maxima = scores[:, : groups * _GROUP].reshape(count, _GROUP, groups).max(axis=1)
+    members = _largest(maxima, k)[:, :, None] + groups * np.arange(_GROUP)
+    rest = np.broadcast_to(np.arange(groups * _GROUP, width), (count, width % _GROUP))
+    columns = np.hstack([members.reshape(count, -1), rest])
+    lines = np.arange(count)[:, None]
+    return columns[lines, scores[lines, columns].argpartition(-k)[:, -k:]]
+
+
+def unit(vectors: Floats) -> Floats:
+    """Rows scaled to length one. A zero row stays zero."""
+    lengths = np.sqrt(np.einsum("...i,...i->...", vectors, vectors))[..., None]
+    return np.asarray(vectors / np.maximum(lengths, np.float32(1e-30)), np.float32)

@@ -1,0 +1,133 @@
+"""The one score function: cosine, plus a prior for the candidate, plus a bonus for the pair.
+
+A history's score is the mean of its clicks' scores, weighted towards the latest.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from listing2vec.core.arrays import Floats, Ints, Ragged, mapped, spans
+from listing2vec.retrieval.blend import Blend
+from listing2vec.retrieval.exact import Queries
+
+if TYPE_CHECKING:
+    from listing2vec.retrieval.signals import Signals
+
+HISTORY_CLICKS = 20
+_ROWS_AT_ONCE = 50_000
+
+
+@dataclass(frozen=True)
+class Clicks:
+    """The clicks of several non-empty histories, oldest first, with the weight of each."""
+
+    histories: Ragged
+    owners: Ints
+    ages: Ints
+    weights: Floats
+    """They sum to one in each history. Only its last `HISTORY_CLICKS` have any."""
+
+    @classmethod
+    def weigh(cls, histories: Ragged, decay: float) -> Self:
+        histories = Ragged.of(histories.flat, histories.lengths)
+        owners = histories.owners
+        ages = histories.offsets[owners + 1] - 1 - np.arange(len(owners))
+        weights = np.where(ages < HISTORY_CLICKS, decay ** ages.clip(max=HISTORY_CLICKS), 0)
+        weights /= np.bincount(owners, weights)[owners]
+        return cls(histories, owners, ages, weights.astype(np.float32))
+
+    def centres(self, vectors: Floats) -> Floats:
+        weighted = vectors[self.histories.values] * self.weights[:, None]
+        return np.add.reduceat(weighted, self.histories.offsets[:-1])
+
+    def links(self, others: Ragged) -> tuple[Ints, Ints]:
+        """Each entry of `others` that a weighted click has: the click, and the entry."""
+        rows = self.histories.values
+        starts = others.offsets[rows]
+        lengths = (others.offsets[rows + 1] - starts) * (self.weights > 0)
+        return np.repeat(np.arange(len(rows)), lengths), spans(starts, lengths)
+
+    def repeat_terms(self) -> dict[str, Floats]:
+        """What each click says for seeing its listing again."""
+        cells = self.owners << 32 | self.histories.values
+        latest = np.zeros(len(cells), np.float32)
+        latest[len(cells) - 1 - np.unique(cells[::-1], return_index=True)[1]] = 1
+        return {
+            "seen": latest,
+            "recency": self.weights,
+            "last": (self.ages == 0).astype(np.float32),
+        }
+
+
+@dataclass(frozen=True)
+class Scorer:
+    vectors: Floats
+    prior: Floats
+    others: Ragged
+    """Each row's co-visited rows."""
+    bonuses: Floats
+    """A bonus for each entry of `others`."""
+    blend: Blend
+
+    @classmethod
+    def of(cls, vectors: Floats, signals: "Signals | None", blend: Blend) -> Self:
+        """Apply a blend to unit vectors that are already smoothed."""
+        size = len(vectors)
+        prior = weighted(signals.listing_terms() if signals else {}, blend.listing, size)
+        if signals is None or not blend.link:
+            nothing = Ragged.of(np.empty(0, np.int32), np.zeros(size, np.int64))
+            return cls(vectors, prior, nothing, np.empty(0, np.float32), blend)
+        others = signals.covisits.others
+        bonuses = np.empty(len(others.values), np.float32)
+        for start in range(0, size, _ROWS_AT_ONCE):
+            block = others.between(start, start + _ROWS_AT_ONCE)
+            entries = np.arange(block.offsets[0], block.offsets[-1])
+            terms = signals.link_terms(start + block.owners, entries)
+            bonuses[entries] = weighted(terms, blend.link, len(entries))
+        return cls(vectors, prior, others, bonuses, blend)
+
+    @classmethod
+    def open(cls, folder: Path, vectors: Floats, blend: Blend) -> Self:
+        prior, bonuses = mapped(folder / "prior.npy"), mapped(folder / "covisit_bonuses.npy")
+        return cls(vectors, prior, Ragged.open(folder, "covisits"), bonuses, blend)
+
+    def save(self, folder: Path) -> None:
+        np.save(folder / "prior.npy", self.prior)
+        np.save(folder / "covisit_bonuses.npy", self.bonuses)
+        self.others.save(folder, "covisits")
+
+    def for_listing(self, row: int) -> Queries:
+        """`for_histories` of one click, without the bookkeeping that a live query would feel."""
+        entries = slice(self.others.offsets[row], self.others.offsets[row + 1])
+        rows = np.concatenate([self.others.values[entries], [row]])
+        bonuses = np.concatenate([self.bonuses[entries], [-np.inf]], dtype=np.float32)
+        vector = self.vectors[row : row + 1] * self.blend.cosine
+        return Queries(vector, np.zeros(len(rows), np.int64), rows, bonuses)
+
+    def for_history(self, rows: Ints, exclude_seen: bool) -> Queries:
+        return self.for_histories(Ragged.of(rows, [len(rows)]), exclude_seen)
+
+    def for_histories(self, histories: Ragged, exclude_seen: bool = True) -> Queries:
+        clicks = Clicks.weigh(histories, self.blend.decay)
+        click, entries = clicks.links(self.others)
+        if exclude_seen:
+            own = np.full(len(clicks.owners), -np.inf, np.float32)
+        else:
+            own = weighted(clicks.repeat_terms(), self.blend.repeat, len(clicks.owners))
+        owners = np.concatenate([clicks.owners[click], clicks.owners])
+        rows = np.concatenate([self.others.values[entries], clicks.histories.values])
+        bonuses = np.concatenate([self.bonuses[entries] * clicks.weights[click], own])
+        order = owners.argsort(kind="stable")
+        vectors = clicks.centres(self.vectors) * self.blend.cosine
+        return Queries(vectors, owners[order], rows[order], bonuses[order])
+
+
+def weighted(terms: Mapping[str, Floats], weights: Mapping[str, float], size: int) -> Floats:
+    total = np.zeros(size, np.float32)
+    for name, weight in weights.items():
+        total += weight * terms[name]
+    return total

@@ -1,0 +1,100 @@
+"""Stores built from given vectors, for tests that need no training."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from listing2vec.core.arrays import Ragged
+from listing2vec.core.catalogue import catalogue_of
+from listing2vec.core.embeddings import Embeddings, TrainingSummary
+from listing2vec.core.funnel import Funnel, RowCounts, SessionCounts
+from listing2vec.core.sessions import Sessions
+from listing2vec.core.settings import load_settings
+from listing2vec.retrieval.build import build
+from listing2vec.store.manifest import Manifest
+from listing2vec.store.store import Store
+from listing2vec.store.versions import version_name
+
+
+def sessions_of(lines, booked=None, **timing):
+    """`lines` and `booked` are lists of lists of ids."""
+    booked = booked or [[] for _ in lines]
+    ids = list(dict.fromkeys(listing for line in [*lines, *booked] for listing in line))
+    row = {listing: n for n, listing in enumerate(ids)}
+
+    def ragged(lists):
+        return Ragged.of(np.array([row[x] for one in lists for x in one]), list(map(len, lists)))
+
+    return Sessions(ids, ragged(lines), ragged(booked), **timing)
+
+
+def embeddings_of(vectors):
+    """`vectors` maps each id to its vector."""
+    summary = TrainingSummary(
+        backend="reference",
+        device="cpu",
+        threads=1,
+        sessions=1,
+        listings=len(vectors),
+        clicks=len(vectors),
+        bookings=0,
+        losses=[1.0],
+        clicks_per_second=1.0,
+    )
+    return Embeddings(list(vectors), np.array(list(vectors.values()), np.float32), summary)
+
+
+def funnel_of(clicks, bookings=0):
+    counts = SessionCounts(sessions=1, listings=2, clicks=clicks, bookings=bookings)
+    return Funnel(rows=RowCounts(read=clicks, kept=clicks), sessions=counts)
+
+
+def publish(
+    store, vectors, catalogue=(), *, lines=None, blend=None, overrides=(), serve=True, **facts
+):
+    """Publish a version and return its manifest.
+
+    `catalogue` is a list of records or a table, and `facts` are manifest fields such as `cutoff`.
+    Without `lines` of sessions, the version ranks by plain cosine.
+    """
+    settings = load_settings(None, [*([] if lines else ["train.preset=paper"]), *overrides])
+    trained = embeddings_of(vectors)
+    sessions = sessions_of(lines or [[listing] for listing in vectors])
+    table = catalogue_of(catalogue) if isinstance(catalogue, list | tuple) else catalogue
+    created = datetime.now(UTC)
+    with TemporaryDirectory() as work:
+        folder = Path(work, "version")
+        fields = {
+            "version": version_name(created),
+            "created": created,
+            "cutoff": None,
+            "fingerprint": "given vectors",
+            "settings": settings.model_dump(mode="json"),
+            "funnel": funnel_of(len(sessions.clicks.flat)),
+            "training": trained.summary,
+            "retrieval": build(folder, trained, sessions, table, settings, blend=blend),
+        }
+        return Store(store).publish(folder, Manifest(**fields | facts), serve=serve)
+
+
+def marketplace(listings=600, markets=3, dim=16, seed=0):
+    """Random `vectors` clustered by market, and their `catalogue`, as arguments of `publish`."""
+    rng = np.random.default_rng(seed)
+    centres = rng.normal(size=(markets, dim))
+    catalogue = [
+        {
+            "listing_id": f"L{n}",
+            "market": f"M{n % markets}",
+            "latitude": 10.0 * (n % markets) + rng.normal(0, 0.03),
+            "longitude": rng.normal(0, 0.03),
+            "listing_type": ["home", "room"][rng.integers(2)],
+            "price": float(rng.integers(30, 300)),
+            "capacity": float(rng.integers(1, 7)),
+            "title": f"Listing {n}",
+        }
+        for n in range(listings)
+    ]
+    vectors = {f"L{n}": centres[n % markets] + rng.normal(size=dim) for n in range(listings)}
+    return {"vectors": vectors, "catalogue": catalogue}
