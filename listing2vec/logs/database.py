@@ -1,5 +1,6 @@
 """DuckDB connections, and safe ways to put a user's text into SQL."""
 
+import glob
 from pathlib import Path
 from uuid import uuid4
 
@@ -31,6 +32,12 @@ def connect(settings: Settings, work: Path) -> Database:
             'write a size with its unit, as in "2GB".'
         ) from None
     return database
+
+
+def parquet_scan(folder: Path) -> str:
+    """SQL that reads a folder's Parquet files, whatever brackets or `key=value` its path has."""
+    files = literal(glob.escape(str(folder)) + "/*.parquet")
+    return f"read_parquet({files}, union_by_name = true, hive_partitioning = false)"
 
 
 def literal(text: str) -> str:

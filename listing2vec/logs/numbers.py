@@ -35,6 +35,18 @@ def to_numbers(column: Column, decimal: str | None = None) -> pa.Array:
     return _finite(_written_numbers(distinct.dictionary, decimal)).take(distinct.indices)
 
 
+def to_integers(column: Column, kind: pa.DataType, decimal: str | None = None) -> pa.Array:
+    """Integers of this type, null where a cell is empty, unreadable, fractional or too large."""
+    with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        column[:64].cast(kind)
+        return plain(column).cast(kind)
+    numbers = to_numbers(column, decimal)
+    small = pc.less(pc.abs(numbers), 2.0 ** min(kind.bit_width - 1, 53))
+    return pc.if_else(pc.and_(small, pc.equal(numbers, pc.floor(numbers))), numbers, None).cast(
+        kind
+    )
+
+
 def to_booleans(column: Column) -> pa.Array:
     """True or false, null where a cell is empty or unreadable."""
     words = pc.utf8_lower(to_text(column))

@@ -14,6 +14,7 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from listing2vec.core.errors import InputError, Listing2VecError
+from listing2vec.core.files import filesystem, is_url
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz"}
 
@@ -60,9 +61,9 @@ def find_sources(patterns: Sequence[str]) -> list[Source]:
 def open_binary(source: Source) -> Iterator[IO[bytes]]:
     """The file's bytes, decompressed. A failure while reading names the file."""
     with _reaching(source.url):
-        filesystem, path = _locate(source.url)
+        storage, path = _locate(source.url)
         try:
-            with filesystem.open(path, "rb", compression=source.compression) as stream:
+            with storage.open(path, "rb", compression=source.compression) as stream:
                 yield stream
         except (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError) as error:
             raise InputError(
@@ -87,12 +88,12 @@ def open_text(source: Source, encoding: str) -> Iterator[IO[str]]:
 
 
 def _matches(pattern: str) -> list[Source]:
-    filesystem, path = _locate(pattern)
-    if filesystem.exists(path):
-        matched = {path: filesystem.info(path)}
+    storage, path = _locate(pattern)
+    if storage.exists(path):
+        matched = {path: storage.info(path)}
     else:
         # Brackets are more often part of a name than a set of characters.
-        matched = filesystem.glob(path.replace("[", "[[]"), detail=True) or filesystem.glob(
+        matched = storage.glob(path.replace("[", "[[]"), detail=True) or storage.glob(
             path, detail=True
         )
         base = path.partition("*")[0].rpartition("/")[0]
@@ -100,11 +101,11 @@ def _matches(pattern: str) -> list[Source]:
     files = {}
     for name, info in matched.items():
         if info["type"] == "directory":
-            inside = filesystem.find(name, detail=True)
+            inside = storage.find(name, detail=True)
             files |= {file: inside[file] for file in inside if _visible(file, name)}
         else:
             files[name] = info
-    return [_source(filesystem, name, info) for name, info in files.items()]
+    return [_source(storage, name, info) for name, info in files.items()]
 
 
 def _visible(name: str, folder: str) -> bool:
@@ -112,24 +113,17 @@ def _visible(name: str, folder: str) -> bool:
     return bool(parts[-1]) and not any(p.startswith((".", "_")) and "=" not in p for p in parts)
 
 
-def _source(filesystem: fsspec.AbstractFileSystem, name: str, info: dict[str, Any]) -> Source:
-    if isinstance(filesystem, LocalFileSystem):
-        info = filesystem.info(name) if info["islink"] else info
+def _source(storage: fsspec.AbstractFileSystem, name: str, info: dict[str, Any]) -> Source:
+    if isinstance(storage, LocalFileSystem):
+        info = storage.info(name) if info["islink"] else info
         return Source(name, info["size"], str(info["mtime"]))
-    stamp = info.get("ETag") or filesystem.ukey(name)
-    return Source(filesystem.unstrip_protocol(name), info["size"], str(stamp))
+    stamp = info.get("ETag") or storage.ukey(name)
+    return Source(storage.unstrip_protocol(name), info["size"], str(stamp))
 
 
 def _locate(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
-    try:
-        # A scheduled process lives for many nights, and must see each night's new files.
-        filesystem, path = fsspec.url_to_fs(url, use_listings_cache=False)
-    except ImportError as error:
-        remedy = "Install listing2vec[s3]." if url.startswith("s3") else str(error)
-        raise InputError(f"Cannot read {url}. {remedy}") from None
-    except ValueError as error:
-        raise InputError(f"Cannot read {url}: {error}. Give a path or an s3:// URL.") from None
-    return filesystem, path
+    storage = filesystem(url) if is_url(url) else LocalFileSystem()
+    return storage, storage._strip_protocol(url)
 
 
 @contextmanager

@@ -1,0 +1,141 @@
+"""One batch of a user's events into our columns and types, with a reason for each row left out."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from listing2vec.core import columns as c
+from listing2vec.core.arrays import Bools
+from listing2vec.core.events import EVENT_SCHEMA
+from listing2vec.core.settings.logs import EventSettings
+from listing2vec.logs import rejects
+from listing2vec.logs.attributes import Unread, to_attribute
+from listing2vec.logs.batches import Batch, located
+from listing2vec.logs.names import bind
+from listing2vec.logs.numbers import to_integers, to_numbers, unreadable
+from listing2vec.logs.sources import Source
+from listing2vec.logs.texts import Column, to_id_lists, to_ids, to_text
+from listing2vec.logs.times import to_times
+
+COLUMNS = (*c.EVENT_COLUMNS, *c.ATTRIBUTES)
+NO_VISITOR = "no user_id or session_id"
+
+_MEASURES = (c.SEQUENCE, c.DWELL_SECONDS, c.POSITION)
+_EARLIEST = datetime.fromisoformat("1970-01-01T00:00Z")
+
+
+@dataclass(frozen=True)
+class Cleaned:
+    source: Source
+    events: pa.Table
+    """The columns that the file has, and `arrival`. `event` is still their value, as a key."""
+    header: list[str]
+    read: int
+    unmapped: Counter[str]
+    without_visitor: int
+    bad: pa.Table
+    unread: dict[str, Unread]
+
+
+def type_keys(settings: EventSettings) -> list[tuple[str, str]]:
+    """Pairs of their event value, as `event_keys` writes it, and one of our types."""
+    types = settings.types or {name: [name] for name in c.EVENT_TYPES}
+    return sorted(
+        {
+            (key, ours)
+            for ours, theirs in types.items()
+            for key in event_keys(pa.array(theirs, pa.string())).to_pylist()
+        }
+    )
+
+
+def event_keys(column: Column) -> pa.Array:
+    """Event values in lower case, with an empty string for a missing one."""
+    distinct = to_text(column).fill_null("").dictionary_encode()
+    return pc.utf8_lower(pc.utf8_normalize(distinct.dictionary, "NFKC")).take(distinct.indices)
+
+
+def clean(
+    batch: Batch, source: Source, file_number: int, settings: EventSettings, horizon: datetime
+) -> Cleaned:
+    with located(source.url):
+        bound = bind(batch.header, COLUMNS, settings.columns)
+    cells = {our: batch.cells[their] for our, their in bound.items()}
+    lines = batch.lines
+    read = len(lines) + len(batch.malformed)
+    unmapped: Counter[str] = Counter()
+    # Rows of other types go first: their cells need not hold listings, or anything we can read.
+    if c.EVENT in cells:
+        with located(f"{source.url}, column {c.EVENT}"):
+            keys = cells[c.EVENT] = event_keys(cells[c.EVENT])
+        mapped = pc.is_in(keys, pa.array([key for key, _ in type_keys(settings)], pa.string()))
+        if mapped.false_count:
+            counts = pc.value_counts(keys.filter(pc.invert(mapped)))
+            unmapped.update(dict(zip(*(f.to_pylist() for f in counts.flatten()), strict=True)))
+            cells = {name: column.filter(mapped) for name, column in cells.items()}
+            lines = lines[np.asarray(mapped)]
+            batch = Batch(batch.header, batch.cells.filter(mapped), lines, batch.malformed)
+
+    ours = {}
+    for name, column in cells.items():
+        with located(f"{source.url}, column {name}"):
+            ours[name] = _converted(name, column, settings)
+    faults = _faults(cells, ours, len(lines), horizon)
+    sound = ~np.logical_or.reduce(list(faults.values()))
+    kept = sound & _has(ours, c.USER_ID, c.SESSION_ID, rows=len(lines))
+    events = pa.table(ours | {c.ARRIVAL: lines + (file_number << 40)})
+    unread = {name: Unread.find(cells[name], ours[name]) for name in c.ATTRIBUTES if name in ours}
+    return Cleaned(
+        source=source,
+        events=events if kept.all() else events.filter(kept),
+        header=batch.header,
+        read=read,
+        unmapped=unmapped,
+        without_visitor=int((sound & ~kept).sum()),
+        bad=rejects.bad_rows(source, batch, faults),
+        unread={name: found for name, found in unread.items() if found},
+    )
+
+
+def _converted(name: str, column: Column, settings: EventSettings) -> pa.Array:
+    if name == c.EVENT:
+        return column
+    if name == c.TIMESTAMP:
+        return to_times(column, settings)
+    if name == c.IMPRESSIONS:
+        return to_id_lists(column, settings.list_separator)
+    if name == c.DWELL_SECONDS:
+        return to_numbers(column, settings.decimal)
+    if name in _MEASURES:
+        return to_integers(column, EVENT_SCHEMA.field(name).type, settings.decimal)
+    if name in c.ATTRIBUTES:
+        return to_attribute(name, column, settings.decimal)
+    return to_ids(column, settings.null_ids)
+
+
+def _faults(
+    cells: Mapping[str, Column], ours: Mapping[str, pa.Array], rows: int, horizon: datetime
+) -> dict[str, Bools]:
+    """Bad rows by reason. A row has only the first reason that applies."""
+    times = ours.get(c.TIMESTAMP, pa.nulls(rows, EVENT_SCHEMA.field(c.TIMESTAMP).type))
+    tests = {
+        rejects.BAD_TIME: pc.less(times, _EARLIEST).fill_null(True),
+        rejects.FUTURE: pc.greater(times, horizon).fill_null(False),
+        rejects.NO_LISTING: ~_has(ours, c.LISTING_ID, c.IMPRESSIONS, rows=rows),
+    } | {f"unreadable {n}": unreadable(cells[n], ours[n]) for n in _MEASURES if n in ours}
+    faults, sound = {}, np.ones(rows, bool)
+    for reason, failed in tests.items():
+        faults[reason] = sound & np.asarray(failed)
+        sound &= ~faults[reason]
+    return faults
+
+
+def _has(columns: Mapping[str, pa.Array], *names: str, rows: int) -> Bools:
+    """Which rows have a value in one of these columns."""
+    present = [np.asarray(columns[name].is_valid()) for name in names if name in columns]
+    return np.logical_or.reduce([np.zeros(rows, bool), *present])

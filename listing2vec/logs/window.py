@@ -1,0 +1,92 @@
+"""The span of time that a run reads, and the date partitions that can hold it."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, timedelta
+from itertools import groupby, pairwise
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from listing2vec.logs.partitions import partition_day
+from listing2vec.logs.sources import Source
+
+_DAY = timedelta(days=1)
+_STRAY_GAP = timedelta(days=7)
+_STRAY_SHARE = 0.01
+
+
+@dataclass
+class Window:
+    """Keeps `start <= time < end`. Without `until`, these follow the events seen so far."""
+
+    since: datetime | None
+    until: datetime | None
+    days: float | None
+    _rows: Counter[date] = field(default_factory=Counter)
+    _latest: dict[date, datetime] = field(default_factory=dict)
+
+    @property
+    def horizon(self) -> datetime:
+        """No real event is this late, even with a wrong time zone."""
+        tomorrow = datetime.now(UTC) + _DAY
+        return max(tomorrow, self.until or tomorrow)
+
+    @property
+    def start(self) -> datetime | None:
+        anchor = self.until or self._newest()
+        if self.days is None or anchor is None:
+            return self.since
+        start = anchor - timedelta(days=self.days)
+        return max(start, self.since or start)
+
+    @property
+    def end(self) -> datetime | None:
+        newest = self._newest()
+        return newest + timedelta(microseconds=1) if newest else self.until
+
+    def see(self, times: pa.ChunkedArray) -> None:
+        if self.days is None or self.until is not None:
+            return
+        days = pa.table({"day": pc.cast(times, pa.timestamp("us")).cast(pa.date32()), "t": times})
+        for day in days.group_by("day").aggregate([("t", "count"), ("t", "max")]).to_pylist():
+            self._rows[day["day"]] += day["t_count"]
+            self._latest[day["day"]] = max(day["t_max"], self._latest.get(day["day"], day["t_max"]))
+
+    def groups(self, sources: Sequence[Source]) -> Iterator[list[Source]]:
+        """The files worth reading, newest partition first. `see` each group before the next.
+
+        A partition may hold rows from a day before or after its own: time zones, late arrivals.
+        """
+        days = {source: partition_day(source) for source in sources}
+        dated = sorted(((day, source) for source, day in days.items() if day), reverse=True)
+        if len({day for day, _ in dated}) < 2:
+            # One date is as likely the day of an export as a partition.
+            yield list(sources)
+            return
+        yield [source for source, day in days.items() if day is None]
+        size_read = 0
+        for day, pairs in groupby(dated, key=lambda pair: pair[0]):
+            group = sorted(source for _, source in pairs)
+            size = sum(source.size for source in group)
+            # While little has been read, the newest event may be a stray in a partition of its own.
+            settled = self.until is not None or size_read * 10 > size
+            start = self.start if settled else self.since
+            if (start and day + 2 * _DAY <= start) or (self.until and day - _DAY >= self.until):
+                continue
+            size_read += size
+            yield group
+
+    def _newest(self) -> datetime | None:
+        """The latest time, passing over a few strays that come long after everything else."""
+        days = sorted(self._rows, reverse=True)
+        allowed = _STRAY_SHARE * self._rows.total()
+        newest, passed = days[:1], 0
+        for later, earlier in pairwise(days):
+            passed += self._rows[later]
+            if passed > allowed:
+                break
+            if later - earlier > _STRAY_GAP:
+                newest = [earlier]
+        return self._latest[newest[0]].astimezone(UTC) if newest else None
