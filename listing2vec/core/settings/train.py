@@ -1,6 +1,6 @@
 """Settings for the trainer."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import (
     NonNegativeFloat,
@@ -12,6 +12,16 @@ from pydantic import (
 
 from listing2vec.core.settings.presets import PRESETS
 from listing2vec.core.settings.section import Section
+
+_ONLY_FOR_NEGATIVE_SAMPLING = (
+    "negatives",
+    "market_negatives",
+    "shared_table",
+    "weight_decay",
+    "logit_offset",
+)
+# Triton reaches a CPU through its interpreter, which is for tests.
+_DEVICES = {"reference": ["cpu"], "cpu": ["cpu"], "triton": ["cuda", "cpu"]}
 
 
 class TrainSettings(Section):
@@ -65,4 +75,37 @@ class TrainSettings(Section):
             return given
         classic = given.get("architecture") == "cbow" or given.get("loss") == "hierarchical"
         preset = given.get("preset", "paper" if classic else "tuned")
-        return {**PRESETS.get(str(preset), PRESETS["tuned"]), "preset": preset, **given}
+        values = PRESETS.get(str(preset), PRESETS["tuned"])
+        if given.get("loss") == "hierarchical":
+            values = {**values, "negatives": 0, "market_negatives": 0}
+        return {**values, "preset": preset, **given}
+
+    @model_validator(mode="after")
+    def _refuse_senseless_losses(self) -> Self:
+        if self.loss == "negative" and not self.negatives + self.market_negatives:
+            raise ValueError(
+                'loss = "negative" with negatives = 0 and market_negatives = 0 would make all '
+                'vectors alike. Raise either, or set loss = "hierarchical".'
+            )
+        used = [name for name in _ONLY_FOR_NEGATIVE_SAMPLING if getattr(self, name)]
+        if self.loss == "hierarchical" and used:
+            raise ValueError(
+                f'loss = "hierarchical" cannot be combined with {", ".join(used)}: a tree takes '
+                'the place of contexts and negatives. Leave them out, with preset = "paper", or '
+                'set loss = "negative".'
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _refuse_senseless_backends(self) -> Self:
+        if self.device not in ("auto", *_DEVICES.get(self.backend, [self.device])):
+            raise ValueError(
+                f'backend = "{self.backend}" cannot run on device = "{self.device}". '
+                'Set backend = "auto".'
+            )
+        if self.backend == "triton" and (self.architecture, self.loss) != ("skipgram", "negative"):
+            raise ValueError(
+                f'backend = "triton" has no kernel for architecture = "{self.architecture}" with '
+                f'loss = "{self.loss}". Set backend = "torch".'
+            )
+        return self

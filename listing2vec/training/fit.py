@@ -1,0 +1,115 @@
+"""The trainer on lists in memory."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping
+from itertools import count, repeat, zip_longest
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from listing2vec.core.arrays import Ragged
+from listing2vec.core.embeddings import Embeddings
+from listing2vec.core.errors import InputError
+from listing2vec.core.sessions import LONGEST_SESSION, Sessions
+from listing2vec.core.settings import checked
+from listing2vec.core.settings.train import TrainSettings
+from listing2vec.training.loop import train
+
+Id = str | int
+Booked = Id | Iterable[Id] | None
+
+_MISSING: Any = object()
+
+
+def fit(
+    sessions: Iterable[Iterable[Id]],
+    booked: Iterable[Booked] | None = None,
+    markets: Mapping[Any, Hashable] | None = None,
+    **train_settings: Any,
+) -> Embeddings:
+    """Train listing vectors on sessions, each a list of ids in the order of the clicks.
+
+    `booked` has an id, a list of ids or `None` for each session, and `markets` maps an id to its
+    market. Keywords are the `[train]` settings. Sessions are taken as given, except that one of
+    over 10,000 clicks is split. Whole numbers become the ids that they spell.
+
+    >>> trained = fit([["a", "b", "c"], ["b", "c"]], booked=["c", None], dim=8)
+    >>> trained.listing_ids, trained.vectors.shape
+    (['a', 'b', 'c'], (3, 8))
+    """
+    settings = checked(TrainSettings, train_settings)
+    flat = _flatten(sessions, booked)
+    codes = None if markets is None else _market_codes(flat.listing_ids, markets)
+    return train(flat, codes, settings)
+
+
+def _flatten(sessions: Iterable[Iterable[Id]], booked: Iterable[Booked] | None) -> Sessions:
+    row_of: defaultdict[Any, int] = defaultdict(count().__next__)
+    clicks, bookings = array("i"), array("i")
+    click_ends, booking_ends = array("q", [0]), array("q", [0])
+    for number, (session, outcome) in enumerate(_with_bookings(sessions, booked)):
+        if isinstance(session, str | bytes) or not isinstance(session, Iterable):
+            raise InputError(
+                f"Session {number} is {session!r:.60}, not a list of ids. "
+                "Pass a list of lists, splitting lines of text first."
+            )
+        clicks.extend(map(row_of.__getitem__, session))
+        while len(clicks) - click_ends[-1] > LONGEST_SESSION:
+            click_ends.append(click_ends[-1] + LONGEST_SESSION)
+            booking_ends.append(len(bookings))
+        if not _is_null(outcome):
+            several = isinstance(outcome, Iterable) and not isinstance(outcome, str | bytes)
+            bookings.extend(map(row_of.__getitem__, outcome if several else [outcome]))
+        click_ends.append(len(clicks))
+        booking_ends.append(len(bookings))
+
+    # 7 and "7" have had a row each until here, and are one listing.
+    spelled: defaultdict[str, int] = defaultdict(count().__next__)
+    merged = np.array([spelled[_as_id(value)] for value in row_of], np.int32)
+    return Sessions(
+        listing_ids=list(spelled),
+        clicks=Ragged(merged[np.asarray(clicks)], np.asarray(click_ends, np.int64)),
+        bookings=Ragged(merged[np.asarray(bookings)], np.asarray(booking_ends, np.int64)),
+    )
+
+
+def _with_bookings(sessions: Iterable[Any], booked: Iterable[Any] | None) -> Iterable[Any]:
+    if booked is None:
+        yield from zip(sessions, repeat(None))
+        return
+    remedy = "Give an id, a list of ids or None for each session, in the same order."
+    if isinstance(booked, str | Mapping):
+        raise InputError(f"`booked` is a {type(booked).__name__}. {remedy}")
+    for session, outcome in zip_longest(sessions, booked, fillvalue=_MISSING):
+        if session is _MISSING or outcome is _MISSING:
+            raise InputError(f"`booked` and `sessions` differ in length. {remedy}")
+        yield session, outcome
+
+
+def _market_codes(listing_ids: list[str], markets: Mapping[Any, Hashable]) -> NDArray[np.int32]:
+    code_of: defaultdict[Hashable, int] = defaultdict(count().__next__)
+    known = {_as_id(key): market for key, market in markets.items() if not _is_null(market)}
+    codes = [code_of[known[listing]] if listing in known else -1 for listing in listing_ids]
+    if known and not code_of and listing_ids:
+        raise InputError(
+            f"`markets` has none of the sessions' ids, such as {listing_ids[0]!r}. "
+            "It must map each listing's id to its market."
+        )
+    return np.array(codes, np.int32)
+
+
+def _is_null(value: Any) -> bool:
+    return value is None or pd.isna(value) is True
+
+
+def _as_id(value: Any) -> str:
+    if not isinstance(value, str | Integral):
+        raise InputError(
+            f"The id {value!r} is a {type(value).__name__}. Give ids as strings: "
+            "floats round long ones, and missing values are not listings."
+        )
+    return str(value)
