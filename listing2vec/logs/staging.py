@@ -116,7 +116,7 @@ class Staging:
                     raise missing_column(names[0], cleaned.header, mapping, "events")
         if c.EVENT in found or mapping.get(c.EVENT) == "":
             return
-        if likely := guess_columns(cleaned.header, [c.EVENT]).get(c.EVENT):
+        if likely := guess_columns(cleaned.header, [c.EVENT], "events").get(c.EVENT):
             logger.warning(
                 "%s: Every row counts as a click. If the column %r says what happened, set "
                 'events.columns.event to it; if not, set events.columns.event to "".',

@@ -27,9 +27,11 @@ _COLUMNS = {
     c.LISTING_TYPE: "room_type property_type product_type item_type",
     c.PRICE: "nightly_price price_per_night unit_price price_usd price_eur",
     c.CAPACITY: "accommodates max_guests person_capacity sleeps",
-    c.TITLE: "listing_name product_name item_name hotel_name name",
+    c.TITLE: "listing_name product_name item_name hotel_name",
     c.ACTIVE: "is_active",
 }
+_IN_A_CATALOGUE = {c.LISTING_ID: "id", c.TITLE: "name", c.LISTING_TYPE: "type"}
+_IN_EVENTS = {c.EVENT: "type"}
 _EVENTS = {
     None: r"remov|delet|cancel|refund|\bun|^search|\b(sort|filter|list)\b",
     c.REJECT: r"reject|declin",
@@ -41,16 +43,16 @@ _EVENTS = {
 }
 
 
-def known_names(ours: Iterable[str]) -> frozenset[str]:
-    return frozenset(name for our in ours for name in (our, *_COLUMNS[our].split()))
+def known_names(ours: Iterable[str], section: str) -> frozenset[str]:
+    return frozenset(name for our in ours for name in _names(our, section))
 
 
-def guess_columns(header: Sequence[str], ours: Iterable[str]) -> dict[str, str]:
+def guess_columns(header: Sequence[str], ours: Iterable[str], section: str) -> dict[str, str]:
     """Our name to the header's likeliest. No column of the header is used twice."""
     free = {name_key(name): name for name in header}
     guessed = {}
     for our in ours:
-        keys = map(name_key, (our, *_COLUMNS[our].split()))
+        keys = map(name_key, _names(our, section))
         if key := next((key for key in keys if key in free), None):
             guessed[our] = free.pop(key)
     return guessed
@@ -63,3 +65,8 @@ def guess_types(value: str) -> list[str]:
     if "clickout" in words:
         return [c.CLICK, c.BOOK]
     return [ours] if ours else []
+
+
+def _names(our: str, section: str) -> list[str]:
+    particular = _IN_A_CATALOGUE if section == "listings" else _IN_EVENTS
+    return [our, *_COLUMNS[our].split(), *particular.get(our, "").split()]
