@@ -1,6 +1,10 @@
 """The table of commands. A command imports what it needs when it runs, so that help is quick."""
 
+from typing import Annotated
+
 import typer
+
+from listing2vec.cli import demo, exports, init, query, run, schedule, sessions, simulate, versions
 
 app = typer.Typer(
     help="Listing embeddings from click logs.",
@@ -10,3 +14,36 @@ app = typer.Typer(
 )
 export = typer.Typer(help="Write vectors, neighbours or ranking features.", no_args_is_help=True)
 app.add_typer(export, name="export")
+
+app.command()(demo.demo)
+app.command()(init.init)
+app.command()(run.run)
+app.command()(sessions.sessions)
+app.command()(query.similar)
+app.command()(query.explain)
+app.command()(query.analogy)
+app.command()(query.cosine)
+app.command()(schedule.schedule)
+app.command()(versions.versions)
+app.command()(versions.rollback)
+app.command()(versions.refresh)
+app.command()(simulate.simulate)
+export.command()(exports.vectors)
+export.command()(exports.neighbours)
+
+
+def _print_release(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"listing2vec {version('listing2vec')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the release and exit.", callback=_print_release)
+    ] = False,
+) -> None:
+    pass

@@ -1,14 +1,41 @@
 """The entry point: turns expected failures into a message and an exit status."""
 
+import errno
+import logging
 import sys
+from typing import NoReturn
 
 from listing2vec.cli.app import app
+from listing2vec.cli.log import show_logs
 from listing2vec.core.errors import Listing2VecError
 
+logger = logging.getLogger(__name__)
 
-def main() -> None:
+_INTERRUPTED = 130
+_REMEDIES = {
+    errno.ENOSPC: " The disk is full: free some space, then run the command again.",
+    errno.EDQUOT: " The disk quota is used up: free some space, then run the command again.",
+    errno.EACCES: " Check who owns it, or name another place.",
+}
+
+
+def main(arguments: list[str] | None = None) -> None:
+    show_logs()
     try:
-        app(prog_name="listing2vec")
+        app(arguments, prog_name="listing2vec")
     except Listing2VecError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(error.exit_status)
+        _fail(str(error), error.exit_status)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        _fail(f"{place}{error.strerror or error}.{_REMEDIES.get(error.errno or 0, '')}")
+    except MemoryError:
+        _fail("Out of memory. Use a larger machine, or lower train.dim or sessions.memory_limit.")
+    except SystemExit as ending:
+        if ending.code == _INTERRUPTED:  # Typer's answer to Ctrl-C
+            _fail("Interrupted.", _INTERRUPTED)
+        raise
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    logger.error("%s", message)
+    sys.exit(status)

@@ -20,3 +20,9 @@ Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Override a setting. Repeatable."),
 ]
+Users = Annotated[
+    str | None, typer.Option("--users", metavar="FILE", help="Guests' attributes, for user types.")
+]
+LogJson = Annotated[bool, typer.Option("--log-json", help="Log as JSON Lines.")]
+K = Annotated[int, typer.Option("-k", min=1, help="Neighbours for each listing.")]
+AnyMarket = Annotated[bool, typer.Option("--any-market", help="Search across markets.")]

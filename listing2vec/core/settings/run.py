@@ -1,5 +1,7 @@
 """Settings for a run as a whole."""
 
+from pathlib import Path
+
 from pydantic import PositiveFloat
 
 from listing2vec.core.settings.section import Section
@@ -8,3 +10,5 @@ from listing2vec.core.settings.section import Section
 class RunSettings(Section):
     stale_hours: PositiveFloat = 48
     """Warn when the newest event is older than this."""
+    work_folder: Path | None = None
+    """Where working files go, if not in the store. It needs room for about twice the log."""

@@ -1,0 +1,61 @@
+"""`listing2vec demo`."""
+
+import logging
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from listing2vec.cli.query import print_neighbours
+from listing2vec.cli.run import Direct, run_jobs
+from listing2vec.core import columns as c
+
+logger = logging.getLogger(__name__)
+
+
+def demo(
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="Where the simulated files and the store go.")
+    ] = Path("demo"),
+    direct: Direct = False,
+) -> None:
+    """Simulate a small marketplace, run on it, and show a listing beside its neighbours."""
+    from listing2vec.logs.simulator import simulate
+    from listing2vec.model import load
+    from listing2vec.workflow.job import Job
+
+    logger.info("Simulating a marketplace in %s", out)
+    files = simulate(out)
+    job = Job(
+        events=[str(files.events)],
+        listings=str(files.listings),
+        users=str(files.users),
+        store=str(out / "store"),
+    )
+    run_jobs([job], direct=direct)
+
+    model = load(job.store)
+    most_clicked = model.listing_ids[model.listings.table[c.CLICKS].to_numpy().argmax()]
+    print("\nThe most clicked listing of this simulated marketplace, and its neighbours:\n")
+    print_neighbours(model, model.similar(most_clicked, k=8), most_clicked)
+    print("\nTry next:")
+    store = f"--store {shlex.quote(job.store)}"
+    for command in (
+        f"similar {most_clicked} --any-market --max-price 100 {store}",
+        f"report {store}",
+        f"serve {store}",
+        "init YOUR_EVENTS --listings YOUR_CATALOGUE",
+    ):
+        print(f"  {_program()} {command}")
+
+
+def _program() -> str:
+    """The command as the user can type it: `make demo` leaves its environment off the PATH."""
+    return (
+        "listing2vec"
+        if shutil.which("listing2vec")
+        else f"{shlex.quote(sys.executable)} -m listing2vec"
+    )

@@ -1,0 +1,103 @@
+"""Showing log records on standard error: live on a terminal, else as plain lines or JSON."""
+
+import json
+import logging
+import os
+import sys
+import time
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from listing2vec.core.progress import Progress
+
+if TYPE_CHECKING:
+    import rich.progress
+
+FORMAT_VARIABLE = "LISTING2VEC_LOG_FORMAT"
+_SECONDS_BETWEEN_LINES = 10
+
+
+def show_logs(*, as_json: bool = False) -> None:
+    as_json = as_json or os.environ.get(FORMAT_VARIABLE) == "json"
+    handler = _Terminal() if sys.stderr.isatty() and not as_json else _Lines(as_json)
+    logger = logging.getLogger("listing2vec")
+    logger.handlers = [handler]
+    logger.propagate = False
+    logger.setLevel(logging.INFO)
+    logging.getLogger("listing2vec.progress").setLevel(logging.DEBUG)
+
+
+def _labelled(record: logging.LogRecord) -> str:
+    label = f"{record.levelname.title()}: " if record.levelno >= logging.WARNING else ""
+    return label + logging.Formatter().format(record)
+
+
+class _Lines(logging.Handler):
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+        self._shown_at: dict[int, float] = {}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        step: Progress | None = getattr(record, "progress", None)
+        if step and not self._due(step):
+            return
+        moment = f"{datetime.fromtimestamp(record.created, UTC):%Y-%m-%dT%H:%M:%SZ}"
+        if self._as_json:
+            level = "info" if step else record.levelname.lower()
+            message = logging.Formatter().format(record)
+            fields = {"time": moment, "level": level, "logger": record.name, "message": message}
+            print(json.dumps(fields), file=sys.stderr, flush=True)
+        else:
+            print(moment, _labelled(record), file=sys.stderr, flush=True)
+
+    def _due(self, step: Progress) -> bool:
+        """A long step gets a line now and then, and a last one if it has figures to show."""
+        now = time.monotonic()
+        if step.finished:
+            self._shown_at.pop(id(step), None)
+            return bool(step.note)
+        if now - self._shown_at.setdefault(id(step), now) < _SECONDS_BETWEEN_LINES:
+            return False
+        self._shown_at[id(step)] = now
+        return True
+
+
+class _Terminal(logging.Handler):
+    _STYLES = {logging.WARNING: "yellow", logging.ERROR: "red"}
+
+    def __init__(self) -> None:
+        from rich import progress
+        from rich.console import Console
+
+        super().__init__()
+        self._bars = progress.Progress(
+            progress.SpinnerColumn(),
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(bar_width=16),
+            progress.TaskProgressColumn(),
+            progress.TimeElapsedColumn(),
+            progress.TextColumn("{task.fields[note]}", markup=False),
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+        )
+        self._tasks: dict[int, rich.progress.TaskID] = {}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        step: Progress | None = getattr(record, "progress", None)
+        if step:
+            self._draw(step)
+        if not step or (step.finished and step.note):
+            style = self._STYLES.get(record.levelno, "dim")
+            self._bars.console.out(_labelled(record), style=style, highlight=False)
+
+    def _draw(self, step: Progress) -> None:
+        if id(step) not in self._tasks:
+            self._tasks[id(step)] = self._bars.add_task(step.name, total=step.total, note="")
+            self._bars.start()
+        self._bars.update(self._tasks[id(step)], completed=step.done, note=step.note)
+        if step.finished:
+            self._bars.remove_task(self._tasks.pop(id(step)))
+        if not self._tasks:
+            self._bars.stop()

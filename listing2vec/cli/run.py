@@ -1,0 +1,111 @@
+"""`listing2vec run`."""
+
+import logging
+import signal
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from listing2vec.cli import options
+from listing2vec.cli.log import show_logs
+from listing2vec.cli.summary import print_outcome
+from listing2vec.core.errors import GateRefused, InputError
+
+if TYPE_CHECKING:
+    from listing2vec.workflow.job import Job
+    from listing2vec.workflow.outcome import Outcome
+
+logger = logging.getLogger(__name__)
+
+Direct = Annotated[bool, typer.Option("--direct", help="Run the same stages without Prefect.")]
+
+
+def run(
+    events: options.Events,
+    listings: options.Listings = None,
+    users: options.Users = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Use only events before this time.")
+    ] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="First cut-off of a series of backfills.")
+    ] = None,
+    every: Annotated[
+        str | None, typer.Option(metavar="STEP", help="Step of the series: 12h, 1d or 1w.")
+    ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Serve the version even if the gate refuses it.")
+    ] = False,
+    direct: Direct = False,
+    store: options.StoreUrl = options.DEFAULT_STORE,
+    config: options.Config = None,
+    overrides: options.Overrides = None,
+    log_json: options.LogJson = False,
+) -> None:
+    """Turn a click log into a version: sessions, training, evaluation, index, gate, publish."""
+    from listing2vec.logs.times import parse_time
+    from listing2vec.workflow.backfill import cutoffs
+    from listing2vec.workflow.job import Job
+
+    show_logs(as_json=log_json)
+    job = Job(
+        events=events,
+        store=store,
+        listings=listings,
+        users=users,
+        config=config,
+        overrides=overrides or [],
+        force=force,
+    )
+    zone = job.read_settings().events.timezone
+    if until is not None:
+        job = job.model_copy(update={"until": parse_time(until, zone)})
+    if since is None and every is None:
+        run_jobs([job], direct=direct)
+    elif since and every and job.until:
+        series = cutoffs(parse_time(since, zone), job.until, every, zone)
+        run_jobs([job.at(cutoff) for cutoff in series], direct=direct)
+    else:
+        raise InputError(
+            "A series of backfills needs all of --since, --until and --every. "
+            "To train on recent days only, set events.window_days."
+        )
+
+
+def run_jobs(jobs: "list[Job]", *, direct: bool) -> None:
+    """Run each job and print how it ended. One that the gate refuses does not stop the rest."""
+    from listing2vec.logs.events import NoEvents
+    from listing2vec.workflow.outcome import RefusedRun
+
+    jobs[0].check()
+    # By default SIGTERM skips the exit handlers, one of which stops Prefect's temporary server.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    perform = _runner(direct)
+    refusals = []
+    for job in jobs:
+        try:
+            print_outcome(perform(job))
+        except RefusedRun as refusal:
+            print_outcome(refusal.outcome)
+            refusals.append(str(refusal))
+        except NoEvents as error:
+            if job is jobs[-1]:
+                raise
+            logger.warning("Skipping the backfill to %s. %s", job.until, error)
+        sys.stdout.flush()
+    if refusals:
+        raise GateRefused("\n".join(refusals))
+
+
+def _runner(direct: bool) -> "Callable[[Job], Outcome]":
+    if direct:
+        from listing2vec.workflow.run import run
+
+        return run
+    from listing2vec_pipelines.retrain import retrain
+    from listing2vec_pipelines.server import prepare_one_run
+
+    prepare_one_run()
+    return retrain

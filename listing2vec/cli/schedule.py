@@ -1,0 +1,56 @@
+"""`listing2vec schedule`."""
+
+import os
+import signal
+from typing import Annotated
+
+import typer
+
+from listing2vec.cli import options
+from listing2vec.cli.log import show_logs
+
+
+def schedule(
+    events: options.Events,
+    cron: Annotated[str, typer.Option(help="When to run: minute hour day month weekday.")] = (
+        "0 3 * * *"
+    ),
+    timezone: Annotated[str, typer.Option(metavar="ZONE", help="Zone of --cron.")] = "UTC",
+    listings: options.Listings = None,
+    users: options.Users = None,
+    features_out: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="After each run, export ranking features by day to here."),
+    ] = None,
+    port: Annotated[
+        int, typer.Option(min=1, max=65535, help="Of the local Prefect server, if one is started.")
+    ] = 4200,
+    store: options.StoreUrl = options.DEFAULT_STORE,
+    config: options.Config = None,
+    overrides: options.Overrides = None,
+    log_json: options.LogJson = False,
+) -> None:
+    """Retrain on a schedule until stopped, with the server at PREFECT_API_URL or a local one."""
+    from listing2vec.workflow.job import Job
+
+    show_logs(as_json=log_json)
+    if log_json:
+        os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_FORMATTER"] = "json"
+    job = Job(
+        events=events,
+        store=store,
+        listings=listings,
+        users=users,
+        config=config,
+        overrides=overrides or [],
+    )
+    job.check()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+    from listing2vec_pipelines.schedule import serve_schedule
+
+    def announce(address: str) -> None:
+        print(f'Retraining at "{cron}" ({timezone}) for as long as this command runs.')
+        print(f"Prefect UI: {address}", flush=True)
+
+    serve_schedule(job, cron, timezone, features_out=features_out, port=port, announce=announce)

@@ -1,0 +1,31 @@
+"""Printing tables, whose cells may hold any text of a user's."""
+
+import sys
+from collections.abc import Iterable, Sequence
+
+_WIDTH_OF_A_PIPE = 1000
+
+
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], *, right: Sequence[str] = ()
+) -> None:
+    """Print aligned columns, leaving out those that are None in every row."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    rows = list(rows)
+    filled = [n for n in range(len(header)) if any(row[n] is not None for row in rows)]
+    table = Table(box=None, pad_edge=False)
+    for n in filled:
+        justify = "right" if header[n] in right else "left"
+        table.add_column(header[n], justify=justify, overflow="fold", no_wrap=n == 0)
+    for row in rows:
+        table.add_row(*(Text(printable(row[n])) for n in filled))
+    Console(width=None if sys.stdout.isatty() else _WIDTH_OF_A_PIPE).print(table)
+
+
+def printable(value: object) -> str:
+    """The value as text, without the control characters that a terminal would obey."""
+    text = "" if value is None else str(value)
+    return "".join(" " if ch < " " or "\x7f" <= ch <= "\x9f" else ch for ch in text)

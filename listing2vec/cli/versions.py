@@ -1,0 +1,114 @@
+"""Commands that list and change the versions of a store."""
+
+import json
+import logging
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from listing2vec.cli import options
+from listing2vec.cli.log import show_logs
+from listing2vec.cli.summary import ending
+from listing2vec.cli.tables import print_table
+from listing2vec.core.errors import InputError
+
+if TYPE_CHECKING:
+    from listing2vec.store.versions import VersionInfo
+
+logger = logging.getLogger(__name__)
+
+
+def versions(
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines.")] = False,
+    store: options.StoreUrl = options.DEFAULT_STORE,
+) -> None:
+    """List the versions, oldest first, with their status and metrics."""
+    from listing2vec.store.store import Store
+
+    opened = Store(store)
+    records = [_record(version) for version in opened.versions()]
+    if not records:
+        logger.warning("The store %s has no versions. Publish one with `listing2vec run`.", store)
+    elif as_json:
+        print("\n".join(json.dumps(record) for record in records))
+    else:
+        rows = [[_cell(value) for value in record.values()] for record in records]
+        print_table(list(records[0]), rows, right=["listings", "sessions", "hr", "mrr"])
+    if opened.held():
+        logger.warning("The store is on hold. End the hold with `listing2vec rollback --release`.")
+    if records and opened.current():
+        opened.manifest()  # fails, naming the damage, if the pointer leads nowhere
+
+
+def rollback(
+    version: Annotated[
+        str | None, typer.Argument(help="By default, the one served before the present one.")
+    ] = None,
+    hold: Annotated[
+        bool, typer.Option("--hold", help="Keep later runs from serving their versions.")
+    ] = False,
+    release: Annotated[bool, typer.Option("--release", help="Only end a hold.")] = False,
+    store: options.StoreUrl = options.DEFAULT_STORE,
+) -> None:
+    """Serve an earlier version, or any version by name."""
+    from listing2vec.store.store import Store
+
+    opened = Store(store)
+    if release:
+        if version or hold:
+            raise InputError("--release only ends a hold. Give it without a version or --hold.")
+        was_held = opened.held()
+        opened.release()
+        print("The hold is over." if was_held else f"The store {store} was not on hold.")
+        return
+    manifest = opened.rollback(version, hold=hold)
+    if manifest.verdict.refused:
+        logger.warning("The gate refused this version. It is served because you named it.")
+    print(f"Version {manifest.version} is served.")
+    if opened.held():
+        print("Runs will not replace it until `listing2vec rollback --release`.")
+    else:
+        print("The next run on new input replaces it. To prevent that, add --hold.")
+
+
+def refresh(
+    listings: Annotated[str, typer.Option(metavar="FILE", help="The whole catalogue, as of now.")],
+    store: options.StoreUrl = options.DEFAULT_STORE,
+    config: options.Config = None,
+    overrides: options.Overrides = None,
+    log_json: options.LogJson = False,
+) -> None:
+    """Publish new, changed and delisted listings without retraining."""
+    from listing2vec.core.settings import load_settings
+    from listing2vec.workflow.refresh import refresh
+
+    show_logs(as_json=log_json)
+    settings = load_settings(config, overrides or [])
+    print(ending(refresh(store, listings, settings)))
+
+
+def _record(version: "VersionInfo") -> dict[str, object]:
+    manifest = version.manifest
+    score = manifest.metrics.score() if manifest.metrics else None
+    return {
+        "version": version.name,
+        "status": version.status,
+        "cutoff": manifest.cutoff and f"{manifest.cutoff:%Y-%m-%dT%H:%M:%SZ}",
+        "listings": manifest.retrieval.listings,
+        "sessions": manifest.funnel.sessions.sessions,
+        "hr": score and score.hr.value,
+        "mrr": score and score.mrr.value,
+        "failed_checks": [check.name for check in manifest.verdict.failures],
+        "refreshed_from": manifest.refreshed_from,
+    }
+
+
+def _cell(value: object) -> object:
+    match value:
+        case float():
+            return f"{value:.1%}"
+        case int():
+            return f"{value:,}"
+        case list():
+            return ", ".join(value) or None
+    return value

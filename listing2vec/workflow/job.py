@@ -1,0 +1,73 @@
+"""What a run is asked to do."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from datetime import datetime
+from importlib.metadata import version
+from pathlib import Path
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict
+
+from listing2vec.core.errors import InputError
+from listing2vec.core.settings import Settings, load_settings
+from listing2vec.logs.sources import find_sources
+
+_NO_BEARING_ON_A_VERSION = {"run", "store"}
+
+
+class Job(BaseModel):
+    """Only names and paths, so that Prefect can store it and each run reads the files anew."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+    events: list[str]
+    """Files, folders, globs or s3:// URLs."""
+    store: str = "store"
+    listings: str | None = None
+    users: str | None = None
+    config: Path | None = None
+    """Settings, in TOML."""
+    overrides: list[str] = []
+    """Settings as section.key=value."""
+    until: AwareDatetime | None = None
+    """Use only events before this time."""
+    backfill: bool = False
+    """Keep the version without serving it, whatever its cut-off."""
+    force: bool = False
+    """Serve the version even if the gate refuses it."""
+
+    def read_settings(self) -> Settings:
+        settings = load_settings(self.config, self.overrides)
+        if self.until and settings.events.format == "sessions":
+            raise InputError("A sessions file has no times, so --until cannot apply to it.")
+        return settings
+
+    def check(self) -> None:
+        """Fail now on a bad setting or a missing file, rather than once Prefect has started."""
+        self.fingerprint(self.read_settings())
+
+    def fingerprint(self, settings: Settings) -> str:
+        """A digest of all that decides the version. It fails if an input file is missing."""
+        tables = [[table] if table else [] for table in (self.listings, self.users)]
+        return digest(
+            version("listing2vec"),
+            [stamps(patterns) for patterns in (self.events, *tables)],
+            settings.model_dump(mode="json", exclude=_NO_BEARING_ON_A_VERSION),
+            self.until and self.until.timestamp(),
+            self.backfill,
+        )
+
+    def at(self, cutoff: datetime) -> "Job":
+        """The same job as one backfill of a series."""
+        return self.model_copy(update={"until": cutoff, "backfill": True})
+
+
+def stamps(patterns: Iterable[str]) -> list[str]:
+    """Each file's name, size and time of change: contents are not read."""
+    wanted = list(patterns)
+    return [repr(source) for source in find_sources(wanted)] if wanted else []
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()

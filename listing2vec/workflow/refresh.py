@@ -1,0 +1,78 @@
+"""Publishing the served version's training again, with a newer catalogue."""
+
+import shutil
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+from listing2vec.core.settings import Settings, checked
+from listing2vec.evaluation.drift import neighbours_kept
+from listing2vec.logs.catalogue import read_catalogue
+from listing2vec.retrieval.build import rebuild
+from listing2vec.store.manifest import Manifest
+from listing2vec.store.store import Store
+from listing2vec.store.versions import StoredVersion, version_name
+from listing2vec.training.device import choose_device
+from listing2vec.workflow.job import digest, stamps
+from listing2vec.workflow.outcome import Outcome
+from listing2vec.workflow.run import conclude
+from listing2vec.workflow.workspace import Workspace
+
+
+def refresh(location: str, listings: str, given: Settings) -> Outcome:
+    """Serve new, changed and delisted listings.
+
+    The served version's settings apply, except for those that `given` sets. A hold does not
+    stop a refresh, since the training stays the one that the operator chose.
+    """
+    store = Store(location)
+    store.manifest()  # before the lock, which would create a mistyped store
+    with store.lock():
+        served = store.fetch()
+        settings = _inherited(served.manifest, given)
+        origin = served.manifest.refreshed_from or served.name
+        fingerprint = digest(origin, stamps([listings]), settings.model_dump(mode="json"))
+        if fingerprint == served.manifest.fingerprint:
+            return conclude(store, served.name, settings, unchanged=True)
+
+        # A folder of its own, so that an interrupted run can still resume.
+        workspace = Workspace(store, settings.run, "refresh")
+        with workspace.opened(fingerprint) as journal:
+            draft = workspace.emptied("draft")
+            manifest = _rebuilt(draft, served, listings, settings).model_copy(
+                update={
+                    "fingerprint": fingerprint,
+                    "refreshed_from": origin,
+                    "warnings": list(journal.warnings),
+                }
+            )
+            store.publish(draft, manifest, serve=True)
+        return conclude(store, manifest.version, settings, unchanged=False)
+
+
+def _inherited(served: Manifest, given: Settings) -> Settings:
+    changes = given.model_dump(mode="json", exclude_unset=True, exclude={"train"})
+    # Paths and the like belong to the machine that trained, which may be another.
+    kept = {**served.settings, "run": {}}
+    return checked(Settings, {s: kept.get(s, {}) | changes.get(s, {}) for s in kept | changes})
+
+
+def _rebuilt(draft: Path, served: StoredVersion, listings: str, settings: Settings) -> Manifest:
+    started = time.monotonic()
+    catalogue = read_catalogue(listings, settings)
+    device = choose_device(settings.train.model_copy(update={"device": "auto", "backend": "auto"}))
+    retrieval = rebuild(draft, served.folder, catalogue, settings, device=device)
+    for path in served.folder.glob("types*"):
+        shutil.copyfile(path, draft / path.name)
+    created = datetime.now(UTC)
+    return served.manifest.model_copy(
+        update={
+            "version": version_name(created),
+            "created": created,
+            "backfill": False,
+            "settings": settings.model_dump(mode="json"),
+            "retrieval": retrieval,
+            "neighbours_kept": neighbours_kept(draft, served.folder),
+            "timings": {"refresh": round(time.monotonic() - started, 3)},
+        }
+    )

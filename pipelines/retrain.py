@@ -1,0 +1,32 @@
+"""The retraining flow: a task for each stage of the workflow."""
+
+from listing2vec_pipelines.tasks import as_task, logs_in_prefect
+from prefect import flow
+from prefect.artifacts import create_markdown_artifact
+
+from listing2vec.workflow.job import Job
+from listing2vec.workflow.outcome import Outcome, RefusedRun
+from listing2vec.workflow.run import run
+
+
+@flow(name="listing2vec-retrain", persist_result=False)
+def retrain(job: Job) -> Outcome:
+    """Publish a version of the job's input. The flow run fails if the gate refuses it."""
+    with logs_in_prefect():
+        try:
+            outcome = run(job, as_task)
+        except RefusedRun as refusal:
+            _attach_summary(refusal.outcome)
+            raise
+    _attach_summary(outcome)
+    return outcome
+
+
+def _attach_summary(outcome: Outcome) -> None:
+    version = outcome.version
+    unchanged = ", input unchanged" if outcome.unchanged else ""
+    create_markdown_artifact(
+        version.name,
+        key="listing2vec-report",
+        description=f"Version {version.name}: {version.status}{unchanged}",
+    )

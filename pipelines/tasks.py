@@ -1,0 +1,58 @@
+"""Turning a step of the workflow into a Prefect task."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from prefect import State, task
+from prefect.cache_policies import NO_CACHE
+from prefect.logging.handlers import APILogHandler
+
+from listing2vec.workflow.faults import is_passing
+
+logger = logging.getLogger("listing2vec.pipelines")
+
+RETRY_SECONDS: list[float] = [5, 30, 120]
+
+
+def as_task(name: str, step: Callable[[], object]) -> None:
+    """Run the step as a task, which is tried again only after a passing fault."""
+
+    # Prefect's cache would key on a path's text; the workflow's own fingerprint sees the files.
+    @task(
+        name=name,
+        cache_policy=NO_CACHE,
+        persist_result=False,
+        retries=len(RETRY_SECONDS),
+        retry_delay_seconds=RETRY_SECONDS,
+        retry_condition_fn=_worth_another_try,
+    )
+    def perform() -> None:
+        step()
+
+    perform()
+
+
+@contextmanager
+def logs_in_prefect() -> Iterator[None]:
+    """Show the workflow's log lines on the flow run's page too."""
+    ours, handler = logging.getLogger("listing2vec"), APILogHandler(logging.INFO)
+    level = ours.level
+    ours.setLevel(min(ours.getEffectiveLevel(), logging.INFO))
+    ours.addHandler(handler)
+    try:
+        yield
+    finally:
+        ours.removeHandler(handler)
+        ours.setLevel(level)
+
+
+def _worth_another_try(_task: Any, task_run: Any, state: State[Any]) -> bool:
+    error = state.result(raise_on_failure=False)
+    passing = isinstance(error, BaseException) and is_passing(error)
+    if passing:
+        logger.warning(
+            "%s met a fault that may pass, and will be retried: %s", task_run.name, error
+        )
+    return passing
