@@ -13,6 +13,8 @@ from listing2vec.core.arrays import Ragged, mapped
 IDS_FILE = "listing_ids.json"
 LONGEST_SESSION = 10_000
 """A session that is taken as given is split after this many clicks."""
+RECENT_SESSIONS = 100_000
+"""How many of the latest sessions can be held out, and so come with their search results."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Sessions:
     clicks: Ragged
     bookings: Ragged
     shown: Ragged | None = None
-    """Search results seen during a booked session; empty for the other sessions."""
+    """Search results seen during a recent booked session; empty for the other sessions."""
     starts: NDArray[np.int64] | None = None
     """Time of each session's first event, in microseconds since 1970 UTC."""
     visitors: NDArray[np.int64] | None = None

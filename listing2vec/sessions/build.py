@@ -27,7 +27,9 @@ def build_sessions(events: EventLog, settings: Settings, out: Path) -> Funnel:
         counts = apply_rules(engine, settings.sessions)
         if not counts.sessions:
             raise InputError(why_none(counts))
-        _write(engine, counts, settings.sessions, out)
+        with SessionWriter(out) as writer:
+            _write_sessions(engine, counts.sessions, writer)
+            _write_shown(engine, counts.sessions, settings.sessions.gap_microseconds, writer)
     return Funnel(rows=events.rows, sessions=counts)
 
 
@@ -80,10 +82,9 @@ def _count(engine: Engine, settings: SessionSettings) -> SessionCounts:
         **{reason: totals[outcome]["clicks"] for outcome, reason in reasons.items()},
     }
     bookings_lost = {reason: totals[outcome]["bookings"] for outcome, reason in reasons.items()}
-    (listings,) = engine.batches("SELECT count(*) AS listings FROM vocabulary")
     return SessionCounts(
         sessions=totals[KEPT]["sessions"],
-        listings=listings["listings"][0].as_py(),
+        listings=_one_row(engine, "SELECT count(*) AS n FROM vocabulary")["n"],
         clicks=totals[KEPT]["clicks"],
         bookings=totals[KEPT]["bookings"],
         clicks_dropped=+Counter(clicks_dropped),
@@ -91,22 +92,35 @@ def _count(engine: Engine, settings: SessionSettings) -> SessionCounts:
     )
 
 
-def _write(engine: Engine, counts: SessionCounts, settings: SessionSettings, out: Path) -> None:
+def _write_sessions(engine: Engine, sessions: int, writer: SessionWriter) -> None:
     vocabulary = read_vocabulary(engine)
     rows = rows_by_code(vocabulary)
-    with SessionWriter(out) as writer, progress("Writing sessions", counts.sessions) as step:
-        writer.write_ids(vocabulary[c.LISTING_ID].to_pylist())
-        lists = {name: writer.ragged(name) for name in ("clicks", "bookings")}
-        shown = writer.ragged("shown")
-        starts, visitors = writer.array("starts"), writer.array("visitors")
-        for batch in engine.batches(queries.shards(settings.gap_microseconds)):
-            results = np.asarray(batch["shown"])
-            is_session = results < 0
-            shown.append(results[~is_session], np.cumsum(~is_session)[is_session])
-            sessions = batch.filter(is_session)
+    writer.write_ids(vocabulary[c.LISTING_ID].to_pylist())
+    lists = {name: writer.ragged(name) for name in ("clicks", "bookings")}
+    starts, visitors = writer.array("starts"), writer.array("visitors")
+    with progress("Writing sessions", sessions) as step:
+        for batch in engine.batches(queries.SHARDS):
             for name, file in lists.items():
-                lengths = np.asarray(pc.list_value_length(sessions[name]))
-                file.append(rows[sessions[name].flatten()], np.cumsum(lengths) - lengths)
-            starts.append(np.asarray(sessions["opened"]))
-            visitors.append(np.asarray(sessions["visitor_hash"]))
-            step.advance(len(sessions))
+                lengths = np.asarray(pc.list_value_length(batch[name]))
+                file.append(rows[batch[name].flatten()], np.cumsum(lengths) - lengths)
+            starts.append(np.asarray(batch["opened"]))
+            visitors.append(np.asarray(batch["visitor_hash"]))
+            step.advance(len(batch))
+
+
+def _write_shown(engine: Engine, sessions: int, gap: int, writer: SessionWriter) -> None:
+    engine.keep("recent", queries.RECENT)
+    recent = _one_row(engine, "SELECT count(*) AS n, min(opened) AS earliest FROM recent")
+    shown = writer.ragged("shown")
+    shown.append_empty(sessions - recent["n"])
+    started = 0
+    for batch in filter(len, engine.batches(queries.shown(recent["earliest"], gap))):
+        places = np.asarray(batch["place"])
+        firsts = np.searchsorted(places, np.arange(started, places[-1] + 1))
+        shown.append(np.asarray(batch["listing_row"]), firsts)
+        started += len(firsts)
+    shown.append_empty(recent["n"] - started)
+
+
+def _one_row(engine: Engine, query: str) -> dict[str, int]:
+    return pa.Table.from_batches(engine.batches(query)).to_pylist()[0]

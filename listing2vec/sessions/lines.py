@@ -76,7 +76,7 @@ class _Lines:
         places = spans(earlier, lengths)
         firsts = np.flatnonzero(places % LONGEST_SESSION == 0)
         self.click_file.append(self._rows_of(words.filter(real)), firsts)
-        self.booking_file.append(firsts[:0], np.zeros_like(firsts))
+        self.booking_file.append_empty(len(firsts))
 
         self._in_open_line = int(earlier[-1] + lengths[-1])
         self.ended += len(lines) - 1

@@ -4,6 +4,7 @@ Each query reads `events`, or the results of those above it under their names in
 """
 
 from listing2vec.core import columns as c
+from listing2vec.core.sessions import RECENT_SESSIONS
 from listing2vec.sessions.rules import KEPT
 
 _LAST_SEQUENCE = 2**63 - 1
@@ -58,32 +59,38 @@ BY_VISITOR = f"""
 """
 
 
-def shards(gap: int) -> str:
-    """Kept sessions in order of their last event.
+SHARDS = f"""
+    SELECT opened, visitor_hash, clicks, bookings FROM sessions WHERE outcome = {KEPT}
+    ORDER BY closed, arrival
+"""
 
-    A booked session is followed by a row for each listing that was shown during it, or within
-    `gap` before it. Rows, unlike lists built by grouping, can be spilled to disk.
+RECENT = f"""
+    SELECT *, row_number() OVER (ORDER BY closed, arrival) - 1 AS place FROM (
+        SELECT visitor, anonymous, opened, closed, arrival, booking_count FROM sessions
+        WHERE outcome = {KEPT} ORDER BY closed DESC, arrival DESC LIMIT {RECENT_SESSIONS}
+    ) AS latest
+"""
+
+
+def shown(earliest: int, gap: int) -> str:
+    """Listings shown during each recent booked session, or within `gap` before it.
+
+    No recent session opens before `earliest`, which lets the engine skip most of the log.
     """
     return f"""
         WITH searches AS (
-            SELECT closed, s.arrival, e.{c.EVENT}, e.{c.LISTING_ID}, e.{c.IMPRESSIONS}
-            FROM events AS e JOIN sessions AS s
-                ON e.{c.VISITOR} = s.visitor AND (e.{c.USER_ID} IS NULL) = anonymous
-            WHERE outcome = {KEPT} AND booking_count > 0
-                AND (e.{c.EVENT} = '{c.IMPRESSION}' OR e.{c.IMPRESSIONS} IS NOT NULL)
-                AND unix_micros(e.{c.TIMESTAMP}) BETWEEN opened - {gap} AND closed
+            SELECT place, {c.EVENT}, {c.LISTING_ID}, {c.IMPRESSIONS}
+            FROM events AS e JOIN recent
+                ON e.{c.VISITOR} = recent.visitor AND ({c.USER_ID} IS NULL) = anonymous
+            WHERE booking_count > 0
+                AND ({c.EVENT} = '{c.IMPRESSION}' OR {c.IMPRESSIONS} IS NOT NULL)
+                AND {c.TIMESTAMP} >= timestamp_micros({earliest - gap})
+                AND unix_micros({c.TIMESTAMP}) BETWEEN opened - {gap} AND closed
         ), results AS (
-            SELECT closed, arrival, explode({c.IMPRESSIONS}) AS {c.LISTING_ID} FROM searches
+            SELECT place, explode({c.IMPRESSIONS}) AS {c.LISTING_ID} FROM searches
             UNION ALL
-            SELECT closed, arrival, {c.LISTING_ID} FROM searches WHERE {c.EVENT} = '{c.IMPRESSION}'
+            SELECT place, {c.LISTING_ID} FROM searches WHERE {c.EVENT} = '{c.IMPRESSION}'
         )
-        SELECT closed, arrival, -1 AS shown, opened, visitor_hash, clicks, bookings
-        FROM sessions WHERE outcome = {KEPT}
-        UNION ALL
-        SELECT closed, arrival, listing_row, NULL, NULL, NULL, NULL
-        FROM (
-            SELECT DISTINCT closed, arrival, listing_row
-            FROM results JOIN vocabulary USING ({c.LISTING_ID})
-        ) AS once
-        ORDER BY closed, arrival, shown
+        SELECT DISTINCT place, listing_row FROM results JOIN vocabulary USING ({c.LISTING_ID})
+        ORDER BY place, listing_row
     """

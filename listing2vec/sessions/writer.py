@@ -12,6 +12,8 @@ from numpy.typing import DTypeLike
 from listing2vec.core.arrays import Ints
 from listing2vec.core.sessions import IDS_FILE
 
+_BLOCK = 1 << 20
+
 
 class ArrayFile:
     """A .npy file that grows. NumPy pads its header so that the length can be put in last."""
@@ -45,8 +47,9 @@ class RaggedFile:
         self._offsets.append(firsts.astype(np.int64) + self._values.length)
         self._values.append(values)
 
-    def end_last_list(self) -> None:
-        self._offsets.append(np.array([self._values.length]))
+    def append_empty(self, lists: int) -> None:
+        for done in range(0, lists, _BLOCK):
+            self._offsets.append(np.full(min(_BLOCK, lists - done), self._values.length))
 
 
 class SessionWriter(ExitStack):
@@ -64,7 +67,7 @@ class SessionWriter(ExitStack):
 
     def ragged(self, name: str) -> RaggedFile:
         ragged = RaggedFile(self.array(name, np.int32), self.array(f"{name}_offsets"))
-        self.callback(ragged.end_last_list)
+        self.callback(ragged.append_empty, 1)  # its start is the end of the last list
         return ragged
 
     def write_ids(self, listing_ids: Sequence[str]) -> None:

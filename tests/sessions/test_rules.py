@@ -5,8 +5,9 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from listing2vec.core.errors import InputError
-from listing2vec.core.sessions import Sessions
+from listing2vec.core.sessions import RECENT_SESSIONS, Sessions
 from listing2vec.core.settings import load_settings
+from listing2vec.sessions import queries
 from listing2vec.sessions.build import build_sessions
 from tests.sessions.logs import (
     SECOND,
@@ -72,6 +73,19 @@ def test_a_booking_ends_its_session_and_brings_the_search_results(tmp_path):
         Session(10 * SECOND, ["A"], ["B"], shown=["A", "C"]),
         Session(20 * SECOND, ["C", "A"], []),
     ]
+
+
+def test_only_recent_sessions_keep_their_search_results(tmp_path, monkeypatch):
+    monkeypatch.setattr(queries, "RECENT", queries.RECENT.replace(str(RECENT_SESSIONS), "2"))
+    events = []
+    for start in (0, 10_000, 20_000):
+        events += [
+            event("B", start, "impression"),
+            event("A", start + 9),
+            event("B", start + 9, "book"),
+        ]
+    sessions, _ = build(events, tmp_path)
+    assert [session.shown for session in sessions] == [[], ["B"], ["B"]]
 
 
 def test_a_visitor_has_the_same_hash_in_every_run(tmp_path):

@@ -1,6 +1,5 @@
 """The engine on one machine. It spills to disk past `sessions.memory_limit`."""
 
-import glob
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,12 +12,13 @@ import pyarrow.parquet as pq
 from listing2vec.core.errors import SettingsError
 from listing2vec.core.events import EventLog
 from listing2vec.core.settings import Settings
-from listing2vec.logs.database import Database, connect, literal
+from listing2vec.logs.database import Database, connect, parquet_scan
 from listing2vec.sessions.rules import ORDER, SESSION_SCHEMA, Rules
 
 _BATCH_ROWS = 1 << 17
 _SPARK_FUNCTIONS = """
     CREATE MACRO unix_micros(time) AS epoch_us(time);
+    CREATE MACRO timestamp_micros(micros) AS make_timestamptz(micros::BIGINT);
     CREATE MACRO explode(list) AS unnest(list);
 """
 
@@ -43,10 +43,7 @@ class DuckDBEngine:
         yield from self.database.sql(query).to_arrow_reader(_BATCH_ROWS)
 
     def read(self, name: str, folder: Path) -> None:
-        files = literal(f"{glob.escape(str(folder))}/*.parquet")
-        self.database.execute(
-            f"CREATE VIEW {name} AS FROM read_parquet({files}, hive_partitioning = false)"
-        )
+        self.database.execute(f"CREATE VIEW {name} AS FROM {parquet_scan(folder)}")
 
 
 @contextmanager

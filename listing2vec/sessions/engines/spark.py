@@ -72,7 +72,7 @@ def spark_engine(events: EventLog, settings: Settings, scratch: Path) -> Iterato
     try:
         with (
             TemporaryDirectory(prefix=f"{_NAME}-", dir=shared or scratch) as name,
-            _session(settings.sessions.master) as spark,
+            spark_session(settings.sessions.master) as spark,
         ):
             folder = Path(name).resolve()
             # Executors may run as another user of the folder's group.
@@ -112,7 +112,7 @@ def check_spark(settings: Settings) -> None:
 
 
 @contextmanager
-def _session(master: str) -> Iterator["SparkSession"]:
+def spark_session(master: str) -> Iterator["SparkSession"]:
     """A session with tables of its own, on the caller's cluster if one is already running."""
     from pyspark.sql import SparkSession
 

@@ -1,0 +1,21 @@
+"""`listing2vec sessions`"""
+
+import json
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from listing2vec.cli.options import Config, Events, Overrides
+
+
+def sessions(events: Events, config: Config = None, overrides: Overrides = None) -> None:
+    """Print the sessions in a log as JSON Lines, by visitor and start."""
+    from listing2vec.cli.summary import print_funnel
+    from listing2vec.core.settings import load_settings
+    from listing2vec.sessions.records import send_sessions
+
+    settings = load_settings(config, overrides or ())
+    with TemporaryDirectory(prefix="listing2vec-") as work:
+        funnel = send_sessions(
+            events, settings, Path(work), lambda one: print(json.dumps(one, ensure_ascii=False))
+        )
+    print_funnel(funnel)
