@@ -2,29 +2,42 @@
 
 import json
 import logging
-import os
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from listing2vec.core.progress import Progress
+from listing2vec.core.progress import logger as progress_logger
 
 if TYPE_CHECKING:
     import rich.progress
 
-FORMAT_VARIABLE = "LISTING2VEC_LOG_FORMAT"
+_logger = logging.getLogger("listing2vec")
 _SECONDS_BETWEEN_LINES = 10
 
 
-def show_logs(*, as_json: bool = False) -> None:
-    as_json = as_json or os.environ.get(FORMAT_VARIABLE) == "json"
-    handler = _Terminal() if sys.stderr.isatty() and not as_json else _Lines(as_json)
-    logger = logging.getLogger("listing2vec")
-    logger.handlers = [handler]
-    logger.propagate = False
-    logger.setLevel(logging.INFO)
-    logging.getLogger("listing2vec.progress").setLevel(logging.DEBUG)
+@contextmanager
+def logs_shown() -> Iterator[None]:
+    _logger.handlers = [_Terminal() if sys.stderr.isatty() else _Lines(as_json=False)]
+    _logger.propagate = False  # Prefect, once imported, would print each line again
+    _logger.setLevel(logging.INFO)
+    progress_logger.setLevel(logging.DEBUG)
+    try:
+        yield
+    finally:
+        _logger.handlers, _logger.propagate = [], True
+        _logger.setLevel(logging.NOTSET)
+        progress_logger.setLevel(logging.NOTSET)
+
+
+def switch_to_json(asked: bool) -> bool:
+    """The callback of `--log-json`."""
+    if asked:
+        _logger.handlers = [_Lines(as_json=True)]
+    return asked
 
 
 def _labelled(record: logging.LogRecord) -> str:

@@ -6,7 +6,7 @@ import sys
 from typing import NoReturn
 
 from listing2vec.cli.app import app
-from listing2vec.cli.log import show_logs
+from listing2vec.cli.log import logs_shown
 from listing2vec.core.errors import Listing2VecError
 
 logger = logging.getLogger(__name__)
@@ -20,7 +20,11 @@ _REMEDIES = {
 
 
 def main(arguments: list[str] | None = None) -> None:
-    show_logs()
+    with logs_shown():
+        _call(arguments)
+
+
+def _call(arguments: list[str] | None) -> None:
     try:
         app(arguments, prog_name="listing2vec")
     except Listing2VecError as error:

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from listing2vec.cli.log import switch_to_json
+
 DEFAULT_STORE = "store"
 
 Events = Annotated[
@@ -23,6 +25,8 @@ Overrides = Annotated[
 Users = Annotated[
     str | None, typer.Option("--users", metavar="FILE", help="Guests' attributes, for user types.")
 ]
-LogJson = Annotated[bool, typer.Option("--log-json", help="Log as JSON Lines.")]
+LogJson = Annotated[
+    bool, typer.Option("--log-json", help="Log as JSON Lines.", callback=switch_to_json)
+]
 K = Annotated[int, typer.Option("-k", min=1, help="Neighbours for each listing.")]
 AnyMarket = Annotated[bool, typer.Option("--any-market", help="Search across markets.")]

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from listing2vec.cli import options
-from listing2vec.cli.log import show_logs
 from listing2vec.cli.summary import print_outcome
 from listing2vec.core.errors import GateRefused, InputError
 
@@ -49,7 +48,6 @@ def run(
     from listing2vec.workflow.backfill import cutoffs
     from listing2vec.workflow.job import Job
 
-    show_logs(as_json=log_json)
     job = Job(
         events=events,
         store=store,

@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from listing2vec.cli import options
-from listing2vec.cli.log import show_logs
 
 
 def schedule(
@@ -33,7 +32,6 @@ def schedule(
     """Retrain on a schedule until stopped, with the server at PREFECT_API_URL or a local one."""
     from listing2vec.workflow.job import Job
 
-    show_logs(as_json=log_json)
     if log_json:
         os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_FORMATTER"] = "json"
     job = Job(

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from listing2vec.cli import options
-from listing2vec.cli.log import show_logs
 from listing2vec.cli.summary import ending
 from listing2vec.cli.tables import print_table
 from listing2vec.core.errors import InputError
@@ -82,7 +81,6 @@ def refresh(
     from listing2vec.core.settings import load_settings
     from listing2vec.workflow.refresh import refresh
 
-    show_logs(as_json=log_json)
     settings = load_settings(config, overrides or [])
     print(ending(refresh(store, listings, settings)))
 

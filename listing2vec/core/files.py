@@ -36,7 +36,12 @@ def written_atomically(location: str | Path) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix="listing2vec-") as folder:
             draft = Path(folder, Path(location).name)
             yield draft
-            remote.put_file(str(draft), str(location))
+            try:
+                remote.put_file(str(draft), str(location))
+            except Exception as error:  # each file system has errors of its own
+                raise OSError(
+                    f"Cannot write {location}: {error}. Check the URL, credentials and network"
+                ) from error
         return
 
     target = Path(location).expanduser()
