@@ -21,8 +21,6 @@ from listing2vec.logs.texts import to_ids, to_text
 
 logger = logging.getLogger(__name__)
 
-_DEGREES = {c.LATITUDE: 90, c.LONGITUDE: 180}
-
 
 def read_catalogue(
     location: str | None,
@@ -62,24 +60,24 @@ def _read_file(location: str, settings: Settings, extra: Sequence[str]) -> pa.Ta
     mapping = settings.listings.columns
     ours = list(dict.fromkeys([*CATALOGUE_SCHEMA.names, *extra]))
     required = [c.LISTING_ID, *(our for our in ours if mapping.get(our))]
-    parts = []
     wanted = Wanted(sought(ours, mapping))
+    parts, unread = [], Unread()
     for batch in read_whole(location, catalogue_file_settings(settings), wanted):
         with located(location):
-            bound = bind(batch.header, ours, mapping)
             require(batch.header, required, mapping, "listings")
-            texts = {our: to_text(batch.cells[their]) for our, their in bound.items()}
-            parts.append(pa.table(texts | {c.LISTING_ID: to_ids(batch.cells[bound[c.LISTING_ID]])}))
-    table = _with_ids(pa.concat_tables(parts, promote_options="default"), location)
-    for name in set(c.ATTRIBUTES) & set(table.column_names):
-        with located(f"{location}, column {name}"):
-            values = to_attribute(name, table[name], settings.events.decimal)
-        if name in _DEGREES:
-            values = pc.if_else(pc.less_equal(pc.abs(values), _DEGREES[name]), values, None)
-        if unread := Unread.find(table[name], values):
-            unread.warn(name, location)
-        table = table.set_column(table.schema.get_field_index(name), name, values)
-    return _one_row_each(table, location)
+            bound = bind(batch.header, ours, mapping)
+        part = {}
+        for our, their in bound.items():
+            column = batch.cells[their]
+            with located(f"{location}, column {their}"):
+                if our in c.ATTRIBUTES:
+                    part[our] = to_attribute(our, column, settings.events.decimal, unread)
+                else:
+                    part[our] = to_ids(column) if our == c.LISTING_ID else to_text(column)
+        parts.append(pa.table(part))
+    unread.warn(location)
+    table = pa.concat_tables(parts, promote_options="default")
+    return _one_row_each(_with_ids(table, location), location)
 
 
 def _with_ids(table: pa.Table, location: str) -> pa.Table:

@@ -39,7 +39,7 @@ class Cleaned:
     unmapped: Counter[str]
     without_visitor: int
     bad: pa.Table
-    unread: dict[str, Unread]
+    unread: Unread
 
 
 def type_keys(settings: EventSettings) -> list[tuple[str, str]]:
@@ -81,15 +81,18 @@ def clean(
             lines = lines[np.asarray(mapped)]
             batch = Batch(batch.header, batch.cells.filter(mapped), lines, batch.malformed)
 
-    ours = {}
+    ours, unread = {}, Unread()
     for name, column in cells.items():
         with located(f"{source.url}, column {name}"):
-            ours[name] = _converted(name, column, settings)
+            ours[name] = _converted(name, column, settings, unread)
     faults = _faults(cells, ours, len(lines), horizon)
     sound = ~np.logical_or.reduce(list(faults.values()))
     kept = sound & _has(ours, c.USER_ID, c.SESSION_ID, rows=len(lines))
+    if c.DWELL_SECONDS in ours:
+        # Trackers write -1 for a dwell that they could not measure.
+        dwell = ours[c.DWELL_SECONDS]
+        ours[c.DWELL_SECONDS] = pc.if_else(pc.less(dwell, 0), None, dwell)
     events = pa.table(ours | {c.ARRIVAL: lines + (file_number << 40)})
-    unread = {name: Unread.find(cells[name], ours[name]) for name in c.ATTRIBUTES if name in ours}
     return Cleaned(
         source=source,
         events=events if kept.all() else events.filter(kept),
@@ -98,11 +101,11 @@ def clean(
         unmapped=unmapped,
         without_visitor=int((sound & ~kept).sum()),
         bad=rejects.bad_rows(source, batch, faults),
-        unread={name: found for name, found in unread.items() if found},
+        unread=unread,
     )
 
 
-def _converted(name: str, column: Column, settings: EventSettings) -> pa.Array:
+def _converted(name: str, column: Column, settings: EventSettings, unread: Unread) -> pa.Array:
     if name == c.EVENT:
         return column
     if name == c.TIMESTAMP:
@@ -114,7 +117,7 @@ def _converted(name: str, column: Column, settings: EventSettings) -> pa.Array:
     if name in _MEASURES:
         return to_integers(column, EVENT_SCHEMA.field(name).type, settings.decimal)
     if name in c.ATTRIBUTES:
-        return to_attribute(name, column, settings.decimal)
+        return to_attribute(name, column, settings.decimal, unread)
     return to_ids(column, settings.null_ids)
 
 

@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 
+from listing2vec.core import columns as c
 from listing2vec.core.errors import InputError
 
 
@@ -39,6 +40,8 @@ def missing_column(
     our: str, header: Sequence[str], mapping: Mapping[str, str], section: str
 ) -> InputError:
     name = f"{mapping[our]!r} (for {our})" if mapping.get(our) else our
+    if our == c.USER_ID and section == "events":
+        name += f" or {c.SESSION_ID}"
     shown = ", ".join(repr(column[:40]) for column in header[:40])
     return InputError(
         f"There is no column {name}. The columns are: {shown}. Set {section}.columns.{our} to "

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from listing2vec.core import columns as c
 from listing2vec.core.cpus import usable_cpus
+from listing2vec.core.errors import InputError
 from listing2vec.core.progress import progress
 from listing2vec.core.settings.logs import EventSettings
 from listing2vec.logs.attributes import Unread
@@ -44,7 +45,7 @@ class Staging:
     columns: set[str] = field(default_factory=set)
     _without_visitor: int = 0
     _unmapped: Counter[str] = field(default_factory=Counter)
-    _unread: dict[str, Unread] = field(default_factory=dict)
+    _unread: Unread = field(default_factory=Unread)
     _headers: dict[Source, list[str]] = field(default_factory=dict)
 
     def fill(self, sources: Sequence[Source]) -> None:
@@ -69,8 +70,7 @@ class Staging:
         if opened < len(sources):
             logger.info("Skipped %d file(s) dated outside the window.", len(sources) - opened)
         self._check_mapping()
-        for name, unread in self._unread.items():
-            unread.warn(name, "Events")
+        self._unread.warn("Events")
         self.rejects.judge(self.read, self.settings.max_bad_share)
 
     @property
@@ -101,9 +101,7 @@ class Staging:
         self._without_visitor += cleaned.without_visitor
         self._unmapped.update(cleaned.unmapped)
         self.rejects.add(cleaned.bad)
-        for name, unread in cleaned.unread.items():
-            earlier = self._unread.get(name, Unread(0, unread.example))
-            self._unread[name] = Unread(earlier.count + unread.count, earlier.example)
+        self._unread.update(cleaned.unread)
         if len(cleaned.events):
             self.staged += len(cleaned.events)
             self.window.see(cleaned.events[c.TIMESTAMP])
@@ -111,6 +109,11 @@ class Staging:
     def _check_header(self, cleaned: Cleaned) -> None:
         found, mapping = cleaned.events.column_names, self.settings.columns
         with located(cleaned.source.url):
+            if len(cleaned.header) == 1 and found == [c.ARRIVAL]:
+                raise InputError(
+                    'There is no header of event columns. Set events.format = "sessions" if each '
+                    "line is a session of ids."
+                )
             for names in _REQUIRED:
                 if not set(names) & set(found):
                     raise missing_column(names[0], cleaned.header, mapping, "events")

@@ -87,6 +87,8 @@ class EventSettings(Section):
     @classmethod
     def _our_types(cls, types: dict[str, list[str]]) -> dict[str, list[str]]:
         _only_ours(types, c.EVENT_TYPES)
+        if types and not any(types.values()):
+            raise ValueError('name at least one of your values, as in click = ["view"].')
         return types
 
     @field_validator("time_format")
@@ -102,3 +104,11 @@ class ListingSettings(Section):
     """Encoding of the catalogue, where it differs from `events.encoding`."""
     columns: dict[str, str] = {}
     """Our column name = theirs. An empty name leaves the column out."""
+
+    @field_validator("columns")
+    @classmethod
+    def _not_reversed(cls, columns: dict[str, str]) -> dict[str, str]:
+        """Other names may stand on the left, since type embeddings read columns of any name."""
+        if c.LISTING_ID not in columns:
+            _only_ours([our for our in columns if columns[our] == c.LISTING_ID], [c.LISTING_ID])
+        return columns
