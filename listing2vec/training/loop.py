@@ -145,14 +145,14 @@ def _epoch(
         )
         sessions = range(len(offsets) - 1)
         for run in session_runs(offsets, sessions, kernel.stride):
-            loss = loss.plus(kernel.train(loaded.shard, run, sweep))
+            loss += kernel.train(loaded.shard, run, sweep)
             if not np.isfinite(loss.total):
                 raise _diverged(settings)
             yield len(run) / len(sessions) / len(feed), loss
 
 
 def _bounded(vectors: Floats) -> bool:
-    return bool(-_LARGEST_WEIGHT < vectors.min() and vectors.max() < _LARGEST_WEIGHT)
+    return bool(max(-vectors.min(), vectors.max()) < _LARGEST_WEIGHT)
 
 
 def _diverged(settings: TrainSettings) -> TrainingError:

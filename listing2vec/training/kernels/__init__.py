@@ -1,10 +1,19 @@
 """The back ends. Each supplies only the step; `reference` is the one to read first."""
 
+from importlib import import_module
+
+from listing2vec.core.errors import SettingsError
 from listing2vec.training.kernels.base import Job, Kernel
 
 
 def open_kernel(backend: str, job: Job) -> Kernel:
     """Import a back end only when it is chosen: torch alone takes seconds."""
-    from listing2vec.training.kernels.cpu import CpuKernel
-
-    return CpuKernel(job)
+    try:
+        module = import_module(f"{__name__}.{backend}")
+    except ModuleNotFoundError as error:
+        raise SettingsError(
+            f'train.backend = "{backend}" needs the package {error.name}. Install it (Triton '
+            'comes with the CUDA build of torch), or set train.backend = "auto".'
+        ) from None
+    kernel: Kernel = getattr(module, f"{backend.capitalize()}Kernel")(job)
+    return kernel

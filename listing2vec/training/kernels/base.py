@@ -32,11 +32,12 @@ class Sweep(NamedTuple):
     slope: float
 
 
-class Loss(NamedTuple):
+@dataclass(frozen=True)
+class Loss:
     total: float = 0.0
     pairs: int = 0
 
-    def plus(self, other: "Loss") -> "Loss":
+    def __add__(self, other: "Loss") -> "Loss":
         return Loss(self.total + other.total, self.pairs + other.pairs)
 
     @property

@@ -2,7 +2,7 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -207,7 +207,7 @@ class CpuKernel:
         runs = session_runs(shard.offsets, sessions, self._run)
         # On Ctrl-C, `map` cancels the runs that have not started; one run takes milliseconds.
         with ThreadPoolExecutor(self._job.threads) as pool:
-            return reduce(Loss.plus, pool.map(partial(self._train_run, shard, sweep), runs))
+            return sum(pool.map(partial(self._train_run, shard, sweep), runs), Loss())
 
     def weights(self) -> NDArray[np.float32]:
         return self._job.weights

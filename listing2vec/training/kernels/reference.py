@@ -1,0 +1,108 @@
+"""The objective's step in plain NumPy: slow, and the standard that the other kernels are held to."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, log_expit
+
+from listing2vec.core.arrays import Ints
+from listing2vec.training.draws import FIRST_NEGATIVE, KEEP, RADIUS, below, happens, random_bits
+from listing2vec.training.kernels.base import HOST_CAPACITY, Job, Loss, Sweep
+from listing2vec.training.shards import Shard
+
+Labelled = list[tuple[int, int]]
+"""Rows of the weights, each with the label that its dot product should predict."""
+
+
+class ReferenceKernel:
+    capacity = HOST_CAPACITY
+    stride = 1000
+
+    def __init__(self, job: Job) -> None:
+        self._weights, self._goal, self._samplers = job.weights, job.objective, job.samplers
+
+    def load(self, shard: Shard) -> Shard:
+        return shard
+
+    def train(self, shard: Shard, sessions: range, sweep: Sweep) -> Loss:
+        loss = Loss()
+        with np.errstate(over="ignore", invalid="ignore"):  # the loop reports divergence
+            for session in sessions:
+                loss = sum(self._train_session(shard, session, sweep), loss)
+        return loss
+
+    def weights(self) -> NDArray[np.float32]:
+        return self._weights
+
+    def _train_session(self, shard: Shard, session: int, sweep: Sweep) -> Iterator[Loss]:
+        goal = self._goal
+        positions = np.arange(*shard.offsets[session : session + 2])
+        chances = self._samplers.keep[shard.tokens[positions]]
+        positions = positions[happens(random_bits(sweep.key, positions, KEEP), chances)]
+        rows = shard.tokens[positions].tolist()
+        radii = 1 + below(random_bits(sweep.key, positions, RADIUS), goal.window)
+        negatives = self.negatives(shard.tokens[positions], positions, sweep.key).tolist()
+        bookings = shard.bookings[slice(*shard.booking_offsets[session : session + 2])].tolist()
+
+        for n, centre in enumerate(rows):
+            window = rows[max(0, n - radii[n]) : n] + rows[n + 1 : n + 1 + radii[n]]
+            window = [row for row in window if goal.context_start or row != centre]
+            sources, positives = (window, [centre]) if goal.cbow else ([centre], window)
+            positives += [row for row in bookings if row != centre]
+            rate = sweep.rate + sweep.slope * positions[n].item()
+            for positive in positives if sources else []:
+                targets = self._targets(centre, positive, negatives[n])
+                yield Loss(self._step(sources, targets, rate, goal.weight_decay), pairs=1)
+
+        rate = sweep.rate + sweep.slope * shard.offsets[session].item()
+        rejections = shard.rejections[slice(*shard.rejection_offsets[session : session + 2])]
+        for a, b in rejections.reshape(-1, 2).tolist():
+            yield Loss(self._step([a], [(goal.context_start + b, 0)], rate, decay=0))
+            yield Loss(self._step([b], [(goal.context_start + a, 0)], rate, decay=0))
+
+    def negatives(self, rows: Ints, positions: Ints, key: int) -> Ints:
+        """The draws that the pairs of each centre share: from the catalogue, then its market."""
+        goal, samplers = self._goal, self._samplers
+        streams = FIRST_NEGATIVE + np.arange(goal.negatives + goal.market_negatives)
+        anywhere, nearby = np.hsplit(
+            random_bits(key, positions[:, None], streams), [goal.negatives]
+        )
+        first, size = np.hsplit(samplers.market_span[rows], 2)
+        return np.hstack(
+            (
+                _draw(samplers.catalogue, anywhere, 0, len(samplers.catalogue)),
+                _draw(samplers.market, nearby, first, size),
+            )
+        )
+
+    def _targets(self, centre: int, positive: int, negatives: list[int]) -> Labelled:
+        if self._goal.hierarchical:
+            path, link = [], self._samplers.tree[positive]
+            while link >= 0:
+                path.append(divmod(int(link), 2))
+                link = self._samplers.tree[link // 2]
+            return path
+        labelled = [
+            (positive, 1),
+            *((row, 0) for row in negatives if row not in (centre, positive)),
+        ]
+        return [(self._goal.context_start + row, label) for row, label in labelled]
+
+    def _step(self, sources: list[int], targets: Labelled, rate: float, decay: float) -> float:
+        """Move the mean of `sources` and each target; `decay` shrinks it and the first target."""
+        rows, labels = np.array(targets, np.int64).reshape(-1, 2).T
+        source, others = self._weights[sources].mean(axis=0), self._weights[rows]
+        logits = others @ source + self._goal.logit_offset
+        errors = labels - expit(logits)
+        changes = np.outer(errors, source)
+        changes[:1] -= decay * others[:1]
+        np.add.at(self._weights, rows, rate * changes)
+        np.add.at(self._weights, sources, rate * (errors @ others - decay * source))
+        return -float(log_expit(np.where(labels, logits, -logits)).sum())
+
+
+def _draw(table: Ints, bits: Ints, first: Any, size: Any) -> Ints:
+    slots = first + below(bits, size)
+    return np.where(happens(bits, table[slots, 0]), slots, table[slots, 1])

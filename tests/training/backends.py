@@ -1,0 +1,25 @@
+"""Each back end on each device, as settings to parametrise a test with."""
+
+from importlib.util import find_spec
+
+import pytest
+
+from listing2vec.core.settings.train import TrainSettings
+from listing2vec.training.device import choose_device
+
+HAS_CUDA = choose_device(TrainSettings()) == "cuda"
+ON_GPU = [pytest.mark.gpu, pytest.mark.skipif(not HAS_CUDA, reason="needs a CUDA device")]
+HAS_TRITON = pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")
+INTERPRETED = [HAS_TRITON, pytest.mark.skipif(HAS_CUDA, reason="Triton runs on the GPU instead")]
+
+
+def _on(backend, device, marks=()):
+    settings = {"backend": backend, "device": device, "threads": 1}
+    return pytest.param(settings, id=f"{backend}-{device}", marks=marks)
+
+
+REFERENCE = [_on("reference", "cpu")]
+WHOLE_FAMILY = [_on("cpu", "cpu"), _on("torch", "cpu"), _on("torch", "cuda", ON_GPU)]
+TRITON = [_on("triton", "cpu", INTERPRETED), _on("triton", "cuda", ON_GPU)]
+SLOW_TRITON = [_on("triton", "cpu", [*INTERPRETED, pytest.mark.slow]), TRITON[1]]
+EVERY_BACKEND = REFERENCE + WHOLE_FAMILY + SLOW_TRITON
