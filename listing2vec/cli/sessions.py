@@ -1,6 +1,8 @@
 """`listing2vec sessions`"""
 
 import json
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,4 +20,5 @@ def sessions(events: Events, config: Config = None, overrides: Overrides = None)
         funnel = send_sessions(
             events, settings, Path(work), lambda one: print(json.dumps(one, ensure_ascii=False))
         )
-    print_funnel(funnel)
+    with redirect_stdout(sys.stderr):
+        print_funnel(funnel)

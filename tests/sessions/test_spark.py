@@ -1,5 +1,6 @@
 """Spark gives what DuckDB gives. The slow tests share one cluster of two executor processes."""
 
+import os
 import shutil
 import sys
 
@@ -47,13 +48,9 @@ def _files(folder):
 
 
 @pytest.mark.slow
-def test_the_cluster_has_two_executor_processes(cluster):
-    def executor(_):
-        from pyspark import SparkFiles
-
-        return SparkFiles.getRootDirectory()
-
-    assert len(set(cluster.sparkContext.range(8, numSlices=8).map(executor).collect())) == 2
+def test_tasks_run_in_the_folders_of_two_executors(cluster):
+    tasks = cluster.sparkContext.range(4, numSlices=4)
+    assert len(set(tasks.map(lambda _: os.path.realpath(".")).collect())) == 2
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, time
 from itertools import chain
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +30,10 @@ class Simulation:
     events: Path
     listings: Path
     users: Path
+
+    @classmethod
+    def within(cls, folder: Path, format: str = "parquet") -> Self:
+        return cls(folder / f"events.{format}", folder / "listings.csv", folder / "users.csv")
 
 
 def simulate(
@@ -71,7 +75,7 @@ def simulate(
     supply = Supply(catalogue, character, rng)
     traffic = Traffic(supply, listing_ids, events, days * DAY_SECONDS, end, seed)
 
-    files = Simulation(out / f"events.{format}", out / "listings.csv", out / "users.csv")
+    files = Simulation.within(out, format)
     out.mkdir(parents=True, exist_ok=True)
     pyarrow.csv.write_csv(catalogue, files.listings)
     _write(traffic.user_tables(), files.users, pyarrow.csv.CSVWriter, traffic.guests)
