@@ -69,6 +69,11 @@ class Ragged:
         """The list that each of `flat` belongs to."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
+    @property
+    def last(self) -> NDArray[np.int32]:
+        """Each list's last value. No list may be empty."""
+        return self.values[self.offsets[1:] - 1]
+
     def between(self, start: int, stop: int) -> Self:
         """Lists `start` to `stop`, without copying."""
         return type(self)(self.values, self.offsets[start : stop + 1])

@@ -26,6 +26,11 @@ class Queries:
     def plain(cls, vectors: Floats) -> Self:
         return cls(vectors, np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0, np.float32))
 
+    @classmethod
+    def barring(cls, vectors: Floats, rows: Ints) -> Self:
+        """Each query may find any row but its own."""
+        return cls(vectors, np.arange(len(rows)), rows, np.full(len(rows), -np.inf, np.float32))
+
     def __len__(self) -> int:
         return len(self.vectors)
 

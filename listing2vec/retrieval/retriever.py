@@ -76,9 +76,8 @@ class Retriever:
         self, histories: Ragged, k: int, same_market: bool, exclude_seen: bool = True
     ) -> Found:
         """Answer many histories, each in the market of its last click. One click is `similar`."""
-        last = histories.values[histories.offsets[1:] - 1]
         found = Found.nothing(len(histories), k)
-        for market, batch in self.batches(last, same_market):
+        for market, batch in self.batches(histories.last, same_market):
             queries = self.scorer.for_histories(histories.take(batch), exclude_seen)
             found.put(batch, self.search(queries, Eligible(self.listings, market), k))
         return found

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from listing2vec.retrieval.signals import Signals
 
 HISTORY_CLICKS = 20
+REPEAT_TERMS = ("seen", "recency", "last")
 _ROWS_AT_ONCE = 50_000
 
 
@@ -126,8 +127,10 @@ class Scorer:
         return Queries(vectors, owners[order], rows[order], bonuses[order])
 
 
-def weighted(terms: Mapping[str, Floats], weights: Mapping[str, float], size: int) -> Floats:
-    total = np.zeros(size, np.float32)
+def weighted(
+    terms: Mapping[str, Floats], weights: Mapping[str, float], shape: int | tuple[int, ...]
+) -> Floats:
+    total = np.zeros(shape, np.float32)
     for name, weight in weights.items():
         total += weight * terms[name]
     return total

@@ -11,6 +11,8 @@ from listing2vec.core.sessions import Sessions
 from listing2vec.retrieval.covisits import Covisits, count_covisits
 from listing2vec.retrieval.exact import unit
 
+LISTING_TERMS = ("popularity", "trend")
+LINK_TERMS = ("share", "root_share", "strength", "forward", "reverse")
 _RECENT_SHARE = 0.1
 
 

@@ -1,0 +1,75 @@
+"""Choose the smoothing and the weights of the score on held-out sessions."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from listing2vec.evaluation.candidate import Candidate
+from listing2vec.evaluation.holdout import Cases, HeldOut
+from listing2vec.evaluation.metrics import Answers
+from listing2vec.evaluation.pools import Pools, fit_softmax
+from listing2vec.retrieval.blend import UNTUNED, Blend
+from listing2vec.retrieval.score import REPEAT_TERMS, weighted
+from listing2vec.retrieval.signals import LINK_TERMS, LISTING_TERMS
+
+_SMOOTHINGS = (0.0, 0.5, 1.5)
+_DECAYS = (0.45, 0.6, 0.75, 0.9)
+_FEWEST_CASES = 200
+_FLOORS = {"cosine": 0.5}
+"""Keeps the vectors in the score, so that they order the listings that counts say nothing of."""
+_COUNTS_FIRST = {"link": {"share": 1e3}, "repeat": {"seen": 1e3, "recency": 1e3}}
+
+
+def choose_blend(candidate: Candidate, held: HeldOut, k: int, most: int) -> Blend:
+    """The best, by NDCG, of a fitted blend, a fixed one, and one that puts co-visits first."""
+    similar, history, revisit = (
+        held.cases(task, most).in_rows(candidate.rows) for task in ("similar", "history", "revisit")
+    )
+    if len(similar) < _FEWEST_CASES:
+        return UNTUNED
+
+    def best(blends: Sequence[Blend]) -> Blend:
+        answers = (Answers.to(similar, candidate.retriever(blend), k, False) for blend in blends)
+        return blends[int(np.argmax([answer.ndcg.sum() for answer in answers]))]
+
+    smoothing = best([Blend(smoothing=smoothing) for smoothing in _SMOOTHINGS]).smoothing
+    fixed = UNTUNED.model_copy(update={"smoothing": smoothing})
+    fitted = _fitted(candidate, fixed, similar, history, revisit)
+    return best([fitted, fixed, fitted.model_copy(update=_COUNTS_FIRST)])
+
+
+def _fitted(
+    candidate: Candidate, start: Blend, similar: Cases, history: Cases, revisit: Cases
+) -> Blend:
+    """Weights from single clicks, then the decay from histories, then the bonus for revisits."""
+    pools = [
+        Pools.of(candidate, cases, start, exclude_seen=cases is not revisit)
+        for cases in (similar, history, revisit)
+    ]
+    if min(len(pool.cases) for pool in pools) < _FEWEST_CASES:
+        return start
+    singles, histories, revisits = pools
+
+    terms = singles.terms(start.smoothing, start.decay)
+    ranking = {name: terms[name] for name in ("cosine", *LISTING_TERMS, *LINK_TERMS)}
+    weights = fit_softmax(singles, ranking, _FLOORS).weights
+
+    def loss_at(decay: float) -> float:
+        scores = weighted(histories.terms(start.smoothing, decay), weights, histories.rows.shape)
+        return fit_softmax(histories, {"scale": scores}, {}).loss
+
+    decay = min(_DECAYS, key=loss_at)
+    terms = revisits.terms(start.smoothing, decay)
+    given = weighted(terms, weights, revisits.rows.shape)
+    weights |= fit_softmax(revisits, {n: terms[n] for n in REPEAT_TERMS}, {}, given).weights
+    return Blend(
+        smoothing=start.smoothing,
+        decay=decay,
+        listing=_per_cosine(weights, LISTING_TERMS),
+        link=_per_cosine(weights, LINK_TERMS),
+        repeat=_per_cosine(weights, REPEAT_TERMS),
+    )
+
+
+def _per_cosine(weights: Mapping[str, float], names: Sequence[str]) -> dict[str, float]:
+    return {name: round(weights[name] / weights["cosine"], 4) for name in names}

@@ -1,0 +1,116 @@
+"""The checks that a version must pass to be served."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from listing2vec.core import columns as c
+from listing2vec.core.funnel import Funnel
+from listing2vec.core.quality import Check, Evaluation, Verdict
+from listing2vec.core.settings.quality import GateSettings
+from listing2vec.evaluation.drift import share_still_near
+from listing2vec.evaluation.evaluate import Assessment
+from listing2vec.retrieval.listings import Listings
+from listing2vec.store.manifest import Manifest
+
+logger = logging.getLogger(__name__)
+
+_HOPELESS_CHANCE = 0.5
+"""Where a list covers this much of the catalogue, no ranking can be told from chance."""
+
+
+def judge(
+    folder: Path,
+    assessment: Assessment | None,
+    funnel: Funnel,
+    served: Manifest | None,
+    settings: GateSettings,
+) -> Verdict:
+    """Judge the retrieval files in `folder`. Pass no `served` for a first run or a backfill."""
+    if not settings.enabled:
+        return Verdict()
+    gate, listings = _Gate(settings), Listings.open(folder)
+    metrics = assessment.metrics if assessment else None
+    checks = [gate.chance(metrics, len(listings.trained_rows)), gate.popularity(metrics)]
+    if served:
+        checks += [gate.served(metrics), *gate.volume(funnel, served.funnel)]
+    checks += [gate.spread(listings), gate.agreement(assessment, listings)]
+    if skipped := [
+        f"{check.name} ({check.detail})" for check in checks if check.outcome == "skipped"
+    ]:
+        logger.warning("The gate skipped these checks: %s.", "; ".join(skipped))
+    return Verdict(checks=checks)
+
+
+class _Gate:
+    def __init__(self, settings: GateSettings) -> None:
+        self.settings = settings
+
+    def chance(self, metrics: Evaluation | None, listings: int) -> Check:
+        name = "better than chance"
+        cosine = metrics.score("cosine", scope="any_market") if metrics else None
+        if metrics is None or cosine is None:
+            return self._too_few(name, 0)
+        if metrics.k > _HOPELESS_CHANCE * listings:
+            return Check(name=name, outcome="skipped", detail=f"only {listings} listings")
+        passed = cosine.hr.low > self.settings.min_lift_over_chance * metrics.chance_hr
+        detail = f"cosine alone has HR {cosine.hr.value:.1%}, and chance {metrics.chance_hr:.1%}"
+        return self._check(name, cosine.cases, passed, detail)
+
+    def popularity(self, metrics: Evaluation | None) -> Check:
+        name = "no worse than popularity"
+        model, popular = (metrics.score(r) if metrics else None for r in ("model", "popularity"))
+        if model is None or popular is None:
+            return self._too_few(name, 0)
+        passed = model.hr.high >= self.settings.min_lift_over_popularity * popular.hr.value
+        detail = f"the ranking has HR {model.hr.value:.1%}, and popularity {popular.hr.value:.1%}"
+        return self._check(name, model.cases, passed, detail)
+
+    def served(self, metrics: Evaluation | None) -> Check:
+        name = "as good as the served version"
+        against = metrics.against_served if metrics else None
+        if against is None:
+            return self._too_few(name, 0)
+        passed = against.difference.high >= -self.settings.max_hr_drop * against.served_hr
+        detail = (
+            f"HR is {against.served_hr + against.difference.value:.1%}, and that of "
+            f"{against.version} is {against.served_hr:.1%}, on sessions that neither has seen"
+        )
+        return self._check(name, against.cases, passed, detail)
+
+    def volume(self, funnel: Funnel, served: Funnel) -> Iterator[Check]:
+        for kind in ("clicks", "bookings"):
+            now, before = getattr(funnel.sessions, kind), getattr(served.sessions, kind)
+            if before:
+                passed = now >= (1 - self.settings.max_volume_drop) * before
+                detail = f"{now:,} {kind}, where the served version had {before:,}"
+                yield self._check(f"enough {kind}", before, passed, detail)
+
+    def spread(self, listings: Listings) -> Check:
+        # Weighted by clicks: rarely seen listings huddle together in a sound model too.
+        clicks = np.asarray(listings.table[c.CLICKS], np.float32)
+        centre = (clicks / clicks.sum()) @ listings.vectors
+        cosine = float(centre @ centre)
+        passed = cosine <= self.settings.max_mean_cosine
+        detail = f"the listings of two random clicks have a mean cosine of {cosine:.3f}"
+        return self._check("not collapsed", len(listings.trained_rows), passed, detail)
+
+    def agreement(self, assessment: Assessment | None, listings: Listings) -> Check:
+        name = "like the evaluated vectors"
+        if assessment is None:
+            return self._too_few(name, 0)
+        share = share_still_near(assessment.neighbours, listings)
+        passed = share >= self.settings.min_neighbour_overlap
+        detail = f"{share:.0%} of the evaluated neighbours are still near"
+        return self._check(name, len(assessment.neighbours), passed, detail)
+
+    def _check(self, name: str, cases: int, passed: bool, detail: str) -> Check:
+        if cases < self.settings.min_cases:
+            return self._too_few(name, cases)
+        return Check(name=name, outcome="passed" if passed else "failed", detail=detail)
+
+    def _too_few(self, name: str, cases: int) -> Check:
+        detail = f"{cases} cases, under {self.settings.min_cases}"
+        return Check(name=name, outcome="skipped", detail=detail)

@@ -1,0 +1,76 @@
+"""Ranks of the next click, and means with confidence intervals."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from listing2vec.core.arrays import Bools, Floats, Ints
+from listing2vec.core.quality import Estimate
+from listing2vec.evaluation.holdout import Cases
+from listing2vec.retrieval.exact import Found
+from listing2vec.retrieval.retriever import Retriever
+
+_Z95 = 1.96
+
+
+@dataclass(frozen=True)
+class Answers:
+    """A ranker's lists, and where each case's target stands: from 1, or infinity for a miss."""
+
+    rows: Ints
+    ranks: Floats
+
+    @classmethod
+    def to(
+        cls,
+        cases: Cases,
+        retriever: Retriever,
+        k: int,
+        same_market: bool,
+        *,
+        baseline: bool = False,
+    ) -> Self:
+        """Ask a retriever. A history or a target that it does not know is a miss."""
+        asked = np.flatnonzero(cases.histories.lengths)
+        histories = cases.histories.take(asked)
+        found = Found.nothing(len(cases), k + 1)
+        if len(histories.values) == len(histories):
+            rows, again = np.unique(histories.values, return_inverse=True)
+            once = retriever.for_rows(rows, k + 1, same_market)
+            found.put(asked, Found(once.rows[again], once.scores[again]))
+        else:
+            found.put(asked, retriever.for_histories(histories, k + 1, same_market))
+        return cls.within(found, cases.targets, k, baseline=baseline)
+
+    @classmethod
+    def within(cls, found: Found, targets: Ints, k: int, *, baseline: bool = False) -> Self:
+        """Read lists of `k + 1`. Ties count against a model; a baseline keeps its list's order."""
+        hits = (found.rows == targets[:, None]) & (found.rows >= 0)
+        places = hits.argmax(axis=1)
+        scores = found.scores[np.arange(len(targets)), places]
+        ranks = places + 1 if baseline else (found.scores >= scores[:, None]).sum(axis=1)
+        return cls(found.rows[:, :k], np.where(hits.any(axis=1) & (ranks <= k), ranks, np.inf))
+
+    def where(self, chosen: Bools) -> Self:
+        return type(self)(self.rows[chosen], self.ranks[chosen])
+
+    @property
+    def hr(self) -> Floats:
+        return np.isfinite(self.ranks).astype(np.float64)
+
+    @property
+    def mrr(self) -> Floats:
+        return 1 / self.ranks
+
+    @property
+    def ndcg(self) -> Floats:
+        return 1 / np.log2(1 + self.ranks)
+
+
+def estimate(values: Floats, visitors: Ints) -> Estimate:
+    """The mean. Its interval treats visitors as independent, and one visitor's cases as not."""
+    mean = float(values.mean())
+    residuals = np.bincount(np.unique(visitors, return_inverse=True)[1], values - mean)
+    margin = _Z95 * float(np.linalg.norm(residuals)) / len(values)
+    return Estimate(value=mean, low=mean - margin, high=mean + margin)
