@@ -4,7 +4,18 @@ from typing import Annotated
 
 import typer
 
-from listing2vec.cli import demo, exports, init, query, run, schedule, sessions, simulate, versions
+from listing2vec.cli import (
+    demo,
+    exports,
+    init,
+    query,
+    report,
+    run,
+    schedule,
+    sessions,
+    simulate,
+    versions,
+)
 
 app = typer.Typer(
     help="Listing embeddings from click logs.",
@@ -23,6 +34,7 @@ app.command()(query.similar)
 app.command()(query.explain)
 app.command()(query.analogy)
 app.command()(query.cosine)
+app.command()(report.report)
 app.command()(schedule.schedule)
 app.command()(versions.versions)
 app.command()(versions.rollback)

@@ -1,0 +1,136 @@
+"""What the vectors picked up without being told: type, price and place.
+
+Only trained listings count, since a cold-start vector is made from those very attributes.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from threadpoolctl import threadpool_limits
+
+from listing2vec.core import columns as c
+from listing2vec.core.arrays import Floats, Ints
+from listing2vec.evaluation.report.projection import sample
+from listing2vec.retrieval.listings import Listings
+
+_PAIRS = 40_000
+_FEWEST_PAIRS = 20
+_PRICE_BANDS = 5
+_CLUSTERS = 6
+_CLUSTERED_MARKETS = 3
+_FEWEST_CLUSTERED = 30
+_MOST_CLUSTERED = 1500
+
+
+@dataclass(frozen=True)
+class Groups:
+    """A few named groups, and the group of each listing, or -1."""
+
+    names: list[str]
+    codes: Ints
+
+    @classmethod
+    def commonest(cls, column: pa.ChunkedArray, most: int) -> Self:
+        counts = pc.value_counts(column.drop_null())
+        order = np.argsort(-np.asarray(counts.field("counts")), kind="stable")
+        names = counts.field("values").take(order[:most])
+        return cls(names.to_pylist(), np.asarray(pc.index_in(column, names).fill_null(-1)))
+
+    @classmethod
+    def price_bands(cls, prices: Floats) -> Self:
+        known = np.isfinite(prices)
+        if not known.any():
+            return cls([], np.full(len(prices), -1))
+        shares = np.linspace(0, 1, _PRICE_BANDS + 1)
+        edges = np.unique(np.quantile(prices[known], shares, method="nearest"))
+        names = [f"{_price(low)} to {_price(high)}" for low, high in pairwise(edges)]
+        return cls(names, np.where(known & bool(names), edges[1:-1].searchsorted(prices), -1))
+
+
+@dataclass(frozen=True)
+class Cosines:
+    """Mean cosine of two listings of one market, by their groups. NaN where pairs are few."""
+
+    names: list[str]
+    means: Floats
+    within: float
+    across: float
+
+    @property
+    def shades(self) -> Floats:
+        """Each mean's place between the lowest and the highest, from 0 to 1, or -1 for NaN."""
+        known = np.isfinite(self.means)
+        low = self.means.min(initial=1, where=known)
+        high = self.means.max(initial=-1, where=known)
+        return np.where(known, (self.means - low) / max(high - low, 0.05), -1)
+
+
+@dataclass(frozen=True)
+class Clusters:
+    """k-means clusters of one market's vectors, with each listing's longitude and latitude."""
+
+    market: str | None
+    places: Floats
+    codes: Ints
+
+
+def cosines_by_attribute(listings: Listings) -> dict[str, Cosines]:
+    pairs = _pairs_within_markets(listings)
+    cosines = np.vecdot(listings.vectors[pairs[0]], listings.vectors[pairs[1]])
+    rows = pairs.ravel()
+    attributes = {
+        "Type": Groups.commonest(listings.table[c.LISTING_TYPE].take(rows), 6),
+        "Price": Groups.price_bands(listings.prices[rows]),
+    }
+    found = {name: _mean_cosines(groups, cosines) for name, groups in attributes.items()}
+    return {name: means for name, means in found.items() if means}
+
+
+def clusters_on_the_map(listings: Listings) -> list[Clusters]:
+    """For the markets with the most trained listings that have coordinates."""
+    places = np.column_stack([listings.table[c.LONGITUDE], listings.table[c.LATITUDE]])
+    rows = listings.trained_rows[np.isfinite(places[listings.trained_rows]).all(axis=1)]
+    markets, sizes = np.unique(listings.markets[rows], return_counts=True)
+    found = []
+    for market in markets[np.argsort(-sizes, kind="stable")[:_CLUSTERED_MARKETS]]:
+        chosen = sample(rows[listings.markets[rows] == market], _MOST_CLUSTERED)
+        vectors = listings.vectors[chosen]
+        if len(np.unique(vectors.round(3), axis=0)) >= _FEWEST_CLUSTERED:
+            from sklearn.cluster import KMeans
+
+            with threadpool_limits(1):
+                codes = KMeans(_CLUSTERS, n_init=3, random_state=0).fit_predict(vectors)
+            found.append(Clusters(listings.record(chosen[0])[c.MARKET], places[chosen], codes))
+    return found
+
+
+def _pairs_within_markets(listings: Listings) -> Ints:
+    """Two lines of rows: random pairs of different listings that share a market."""
+    rows, rng = listings.trained_rows, np.random.default_rng(0)
+    markets = listings.markets[rows].astype(np.uint32)  # Unknown markets come last, so it sorts.
+    first = rng.integers(len(rows), size=_PAIRS)
+    second = rng.integers(*(markets.searchsorted(markets[first], s) for s in ("left", "right")))
+    return rows[np.stack([first, second])[:, first != second]]
+
+
+def _mean_cosines(groups: Groups, cosines: Floats) -> Cosines | None:
+    first, second = groups.codes.reshape(2, -1)
+    known = (first >= 0) & (second >= 0)
+    first, second, cosines = first[known], second[known], cosines[known]
+    same = first == second
+    if same.all() or not same.any():
+        return None
+    sums, counts = np.zeros((2, len(groups.names), len(groups.names)))
+    for cell in ((first, second), (second, first)):
+        np.add.at(sums, cell, cosines)
+        np.add.at(counts, cell, 1)
+    means = sums / np.where(counts < _FEWEST_PAIRS, np.nan, counts)
+    return Cosines(groups.names, means, float(cosines[same].mean()), float(cosines[~same].mean()))
+
+
+def _price(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 10 else f"{value:.3g}"
