@@ -12,6 +12,7 @@ from listing2vec.cli import (
     report,
     run,
     schedule,
+    serve,
     sessions,
     simulate,
     versions,
@@ -34,6 +35,7 @@ app.command()(query.similar)
 app.command()(query.explain)
 app.command()(query.analogy)
 app.command()(query.cosine)
+app.command()(serve.serve)
 app.command()(report.report)
 app.command()(schedule.schedule)
 app.command()(versions.versions)

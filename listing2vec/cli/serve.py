@@ -1,0 +1,63 @@
+"""`listing2vec serve`."""
+
+import atexit
+import logging
+import os
+from contextlib import ExitStack
+from functools import partial
+from ipaddress import ip_address
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from listing2vec.cli import options
+from listing2vec.cli.log import logs_shown, switch_to_json
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
+logger = logging.getLogger(__name__)
+
+
+def serve(
+    host: Annotated[str, typer.Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
+    workers: Annotated[int, typer.Option(min=1, help="Processes. They share the files.")] = 1,
+    poll_seconds: Annotated[
+        float, typer.Option(min=0.01, max=86_400, help="How often to look for a new version.")
+    ] = 1.0,
+    store: options.StoreUrl = options.DEFAULT_STORE,
+    log_json: options.LogJson = False,
+) -> None:
+    """Serve the API and the explorer. Set LISTING2VEC_TOKEN to require a bearer token."""
+    from listing2vec.serving import server
+    from listing2vec.serving.access import TOKEN_VARIABLE
+    from listing2vec.store.store import Store
+
+    Store(store)  # A location that cannot be a store fails here, once, and not in each worker.
+    token = os.environ.get(TOKEN_VARIABLE, "").strip()
+    with server.listen(host, port) as listener:
+        url = server.url_of(listener)
+        if not token and not ip_address(listener.getsockname()[0]).is_loopback:
+            logger.warning(
+                "Anyone who can reach %s can read the catalogue. Set %s to require a token.",
+                url,
+                TOKEN_VARIABLE,
+            )
+        logger.info("The explorer is at %s/ and the API's page at %s/docs", url, url)
+        server.run(partial(_worker, store, token, poll_seconds, log_json), listener, workers)
+
+
+def _worker(store: str, token: str, poll_seconds: float, log_json: bool) -> "FastAPI":
+    from threadpoolctl import threadpool_limits
+
+    from listing2vec.serving.app import create_app
+
+    # A worker is a fresh process, which the entry point has not set up.
+    until_exit = ExitStack()
+    atexit.register(until_exit.close)
+    until_exit.enter_context(logs_shown())
+    switch_to_json(log_json)
+    logging.getLogger("uvicorn").handlers = logging.getLogger("listing2vec").handlers
+    threadpool_limits(1)  # A query is too small to split, and the workers want the cores.
+    return create_app(store, token=token, poll_seconds=poll_seconds)

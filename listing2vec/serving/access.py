@@ -1,0 +1,34 @@
+"""The optional bearer token."""
+
+from secrets import compare_digest
+
+from fastapi import Request
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from listing2vec.serving.failures import failure
+
+TOKEN_VARIABLE = "LISTING2VEC_TOKEN"
+_OPEN_PATHS = {"/", "/healthz", "/readyz", "/docs", "/openapi.json"}
+_OPEN_FOLDERS = ("/static/", "/docs/")
+
+
+class RequireToken:
+    """Guards all but the probes and the pages' own files, before any body is read."""
+
+    def __init__(self, app: ASGIApp, token: str) -> None:
+        self.app = app
+        self._token = token.encode()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or self._admits(scope):
+            return await self.app(scope, receive, send)
+        remedy = f"Send the header Authorization: Bearer, with the server's {TOKEN_VARIABLE}."
+        response = failure(Request(scope), 401, "unauthorized", remedy)
+        response.headers["WWW-Authenticate"] = "Bearer"
+        return await response(scope, receive, send)
+
+    def _admits(self, scope: Scope) -> bool:
+        if scope["path"] in _OPEN_PATHS or scope["path"].startswith(_OPEN_FOLDERS):
+            return True
+        scheme, _, token = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
+        return scheme.lower() == b"bearer" and compare_digest(token.strip(), self._token)

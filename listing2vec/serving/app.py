@@ -1,0 +1,69 @@
+"""The HTTP application."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import Depends, FastAPI, Response
+from fastapi.security import HTTPBearer
+from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from listing2vec.serving import failures, metrics
+from listing2vec.serving.access import RequireToken
+from listing2vec.serving.api import add_api, answer
+from listing2vec.serving.explorer import add_explorer
+from listing2vec.serving.schemas import MAX_BODY_BYTES, Answer
+from listing2vec.serving.watcher import Watcher
+from listing2vec.store.store import Store
+
+
+def create_app(store: str, *, token: str = "", poll_seconds: float = 1.0) -> FastAPI:
+    """Serve a store's current version, and follow it. Until it has one, queries get a 503."""
+    watcher = Watcher(Store(store))
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        with watcher.following(poll_seconds):
+            yield
+
+    app: FastAPI = FastAPIOffline(
+        title="listing2vec",
+        summary="Similar listings, recommendations and ranking features.",
+        version=version("listing2vec"),
+        lifespan=lifespan,
+        max_body_size=MAX_BODY_BYTES,
+        responses=failures.DOCUMENTED,
+        redoc_url=None,
+        static_url="/docs/static",
+        swagger_ui_parameters={"validatorUrl": None, "tryItOutEnabled": True},
+        # Only gives the OpenAPI page its Authorize button: the middleware does the checking.
+        dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],
+    )
+    app.state.watcher = watcher
+    if token:
+        app.add_middleware(RequireToken, token=token)
+    app.add_middleware(metrics.TimeRequests)
+    failures.explain_failures(app)
+    _add_probes(app, watcher)
+    add_api(app, watcher)
+    add_explorer(app, watcher)
+    return app
+
+
+def _add_probes(app: FastAPI, watcher: Watcher) -> None:
+    @app.get("/healthz", tags=["monitoring"], response_class=Response)
+    async def alive() -> Response:
+        """An empty 200 while the process answers."""
+        return Response()
+
+    @app.get("/readyz", tags=["monitoring"], response_model=Answer)
+    async def ready() -> Response:
+        """200 once a version is loaded, and 503 before."""
+        return answer(watcher.require().model)
+
+    @app.get("/metrics", tags=["monitoring"], response_class=Response)
+    def prometheus_metrics() -> Response:
+        served = watcher.served
+        state = metrics.State(served.model.manifest if served else None, bool(watcher.problem))
+        return Response(metrics.exposition(state), media_type=CONTENT_TYPE_PLAIN_0_0_4)

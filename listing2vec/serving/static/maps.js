@@ -1,0 +1,105 @@
+// The two scatter plots: a faint backdrop, the neighbours by rank, and the trail of clicks.
+
+import { element, nameOf } from "./cards.js";
+import { linkAfterClick } from "./view.js";
+
+const [WIDTH, HEIGHT, MARGIN] = [400, 290, 24];
+const COLOURS = ["#0f9488", "#e8820c", "#3b6fd4", "#c2388b", "#7cb518", "#7c4dcc", "#22b8cf", "#8d5524"];
+const OTHER = "#9aa5b1";
+const NUMBERED = 30;
+
+function shape(tag, attributes, ...children) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children);
+  return node;
+}
+
+// Fits the points into the plot, at one scale on both axes once x is multiplied by `squeeze`.
+function frameAround(points, leastSpan, squeeze = 1) {
+  const [[left, right], [bottom, top]] = [0, 1].map((axis) => {
+    const values = points.map((point) => point[axis]);
+    return [Math.min(...values), Math.max(...values)];
+  });
+  const scale = Math.min(
+    (WIDTH - 2 * MARGIN) / Math.max((right - left) * squeeze, leastSpan),
+    (HEIGHT - 2 * MARGIN) / Math.max(top - bottom, leastSpan),
+  );
+  const [midX, midY] = [(left + right) / 2, (bottom + top) / 2];
+  return {
+    place: ([x, y]) => [WIDTH / 2 + (x - midX) * squeeze * scale, HEIGHT / 2 - (y - midY) * scale],
+    at: (x, y) => [midX + (x - WIDTH / 2) / squeeze / scale, midY - (y - HEIGHT / 2) / scale],
+  };
+}
+
+function dot([cx, cy], fill, r) {
+  return shape("circle", { class: "dot", cx, cy, r, fill });
+}
+
+// The cards offer the same links to the keyboard, so these stay out of the tab order.
+function linked(listing, attributes, ...children) {
+  const id = listing.listing_id;
+  const link = { href: linkAfterClick(id), tabindex: -1, "data-view": "", "data-id": id };
+  return shape("a", { ...link, ...attributes }, shape("title", {}, nameOf(listing)), ...children);
+}
+
+function markers({ history, listings }, where, frame, labelled) {
+  const marker = (listing, kind, r, label) => {
+    if (!where(listing)) return [];
+    const at = { class: `marker ${kind}`, transform: `translate(${frame.place(where(listing))})` };
+    return linked(listing, at, shape("circle", { r }), shape("text", {}, label));
+  };
+  const points = history.map(where).filter(Boolean).map(frame.place).join(" ");
+  const ranked = listings.flatMap((listing, n) =>
+    labelled && n < NUMBERED ? marker(listing, "", 9, n + 1) : marker(listing, "", 5, ""));
+  const clicks = history.flatMap((listing, n) =>
+    n === history.length - 1 ? marker(listing, "clicked", 9, "★") : marker(listing, "clicked", 6, ""));
+  return [shape("polyline", { class: "trail", points }), ...ranked.reverse(), ...clicks];
+}
+
+function graticule(frame) {
+  const [[west, north], [east, south]] = [frame.at(0, 0), frame.at(WIDTH, HEIGHT)];
+  const degrees = (value) => `${value.toFixed(east - west > 20 ? 0 : east - west > 0.1 ? 2 : 3)}°`;
+  return [0.2, 0.5, 0.8].flatMap((share) => {
+    const [x, y] = [share * WIDTH, share * HEIGHT];
+    return [
+      shape("path", { class: "grid", d: `M${x} 0V${HEIGHT}M0 ${y}H${WIDTH}` }),
+      shape("text", { class: "tick", x: x + 3, y: HEIGHT - 4 }, degrees(west + share * (east - west))),
+      shape("text", { class: "tick", x: 3, y: y - 4 }, degrees(north + share * (south - north))),
+    ];
+  });
+}
+
+function fill(figure, shapes) {
+  const plot = figure.querySelector("svg");
+  plot.setAttribute("viewBox", `0 0 ${WIDTH} ${HEIGHT}`);
+  plot.replaceChildren(...shapes);
+}
+
+export function drawPlaces(figure, answer) {
+  const where = ({ longitude: x, latitude: y }) => x !== null && y !== null && [x, y];
+  const points = [...answer.history, ...answer.listings].map(where).filter(Boolean);
+  figure.hidden = !points.length;
+  if (figure.hidden) return;
+  const frame = frameAround(points, 0.02, Math.cos((points[0][1] * Math.PI) / 180));
+  const backdrop = answer.places.map((place) => dot(frame.place(where(place)), OTHER, 2));
+  fill(figure, [...graticule(frame), ...backdrop, ...markers(answer, where, frame, true)]);
+}
+
+export function drawTsne(figure, answer, { sample, markets }, zoomed) {
+  figure.hidden = !sample.length;
+  if (figure.hidden) return;
+  const where = (listing) => listing.tsne;
+  const focus = [...answer.history, ...answer.listings];
+  const close = zoomed && focus.length > 0;
+  const frame = frameAround((close ? focus : sample).map(where), 1);
+  const colour = (market) => COLOURS[markets.indexOf(market)] ?? OTHER;
+  const backdrop = sample.map((listing) =>
+    linked(listing, {}, dot(frame.place(listing.tsne), colour(listing.market), close ? 4 : 2.2)));
+  fill(figure, [...backdrop, ...markers(answer, where, frame, close)]);
+  figure.querySelector("label").hidden = !focus.length;
+  figure.querySelector(".legend").replaceChildren(
+    ...markets.slice(0, COLOURS.length).map((market) =>
+      element("li", {}, element("i", { style: `background: ${colour(market)}` }), market)),
+  );
+}
