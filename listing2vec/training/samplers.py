@@ -12,6 +12,8 @@ from listing2vec.training.draws import CERTAIN
 from listing2vec.training.jit import compiled
 from listing2vec.training.vocabulary import Vocabulary
 
+_LEAST_WEIGHT = 1e-100  # a large exponent must not round a whole market down to nothing
+
 
 class Samplers(NamedTuple):
     keep: NDArray[np.int32]
@@ -22,21 +24,27 @@ class Samplers(NamedTuple):
     """The same within each market."""
     market_span: NDArray[np.int32]
     """For each row, the first row and the size of its market."""
+    market_correction: NDArray[np.float32]
+    """For each row as a centre, what is subtracted from its logits with rows of its market."""
     tree: NDArray[np.int32]
     """See `huffman_tree`. Empty under negative sampling."""
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, settings: TrainSettings) -> Self:
         counts, offsets = vocabulary.counts, vocabulary.market_offsets
-        weights = (counts / counts.max()) ** settings.negative_exponent
+        weights = (counts / counts.max()) ** settings.negative_exponent + _LEAST_WEIGHT
         keep = np.sqrt((settings.subsample or 1) * counts.sum() / counts).clip(max=1)
         sizes = np.diff(offsets)
+        corrected = settings.market_correction and settings.negatives
+        ratio = settings.market_negatives / settings.negatives if corrected else 0
+        shares = np.add.reduceat(weights, offsets[:-1]) / weights.sum()
         hierarchical = settings.loss == "hierarchical"
         return cls(
             keep=(keep * CERTAIN).astype(np.int32),
             catalogue=alias_table(weights, offsets[[0, -1]]),
             market=alias_table(weights, offsets),
             market_span=np.column_stack((offsets[:-1], sizes)).astype(np.int32).repeat(sizes, 0),
+            market_correction=np.log1p(ratio / shares).astype(np.float32).repeat(sizes),
             tree=huffman_tree(counts) if hierarchical else np.empty(0, np.int32),
         )
 
@@ -44,7 +52,6 @@ class Samplers(NamedTuple):
 def alias_table(weights: Floats, offsets: Ints) -> NDArray[np.int32]:
     """Vose's alias table for each range of rows between two `offsets`."""
     sizes = np.diff(offsets)
-    weights = np.maximum(weights, np.finfo(np.float64).tiny, dtype=np.float64)
     scaled = weights / np.repeat(np.add.reduceat(weights, offsets[:-1]) / sizes, sizes)
     table = np.empty((len(weights), 2), np.int32)
     _pair_light_with_heavy(scaled, offsets, table, np.empty(len(weights), np.int64))

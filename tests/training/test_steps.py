@@ -113,15 +113,12 @@ def written_objective(weights, job, shard):
                 node, side = divmod(job.samplers.tree[node], 2)
                 term += logsigmoid((1 if side else -1) * weights[node] @ v)
             return term
-        u, others = (
-            contexts[positive],
-            contexts[[n for n in negatives if n not in (centre, positive)]],
-        )
-        return (
-            logsigmoid(u @ v + goal.logit_offset)
-            + logsigmoid(-(others @ v + goal.logit_offset)).sum()
-            - goal.weight_decay / 2 * (u @ u + v @ v)
-        )
+        rows = [positive, *(n for n in negatives if n not in (centre, positive))]
+        nearby = job.samplers.market_span[rows, 0] == job.samplers.market_span[centre, 0]
+        correction = torch.tensor(nearby * job.samplers.market_correction[centre])
+        u, logits = contexts[positive], contexts[rows] @ v + goal.logit_offset - correction
+        decay = goal.weight_decay / 2 * (u @ u + v @ v)
+        return logsigmoid(logits[0]) + logsigmoid(-logits[1:]).sum() - decay
 
     for session in range(len(shard.offsets) - 1):
         places = np.arange(shard.offsets[session], shard.offsets[session + 1])

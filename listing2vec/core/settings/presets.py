@@ -16,6 +16,7 @@ PRESETS: Final[dict[str, dict[str, Any]]] = {
         "shared_table": False,
         "weight_decay": 0.0,
         "logit_offset": 0.0,
+        "market_correction": False,
     },
     "tuned": {
         "dim": 64,
@@ -30,5 +31,6 @@ PRESETS: Final[dict[str, dict[str, Any]]] = {
         "shared_table": True,
         "weight_decay": 0.08,
         "logit_offset": -2.0,
+        "market_correction": True,
     },
 }

@@ -16,6 +16,7 @@ from listing2vec.core.settings.section import Section
 _ONLY_FOR_NEGATIVE_SAMPLING = (
     "negatives",
     "market_negatives",
+    "market_correction",
     "shared_table",
     "weight_decay",
     "logit_offset",
@@ -37,6 +38,8 @@ class TrainSettings(Section):
     """Negatives from the whole catalogue, per positive pair."""
     market_negatives: NonNegativeInt
     """Negatives from the centre's own market, per positive pair."""
+    market_correction: bool
+    """Allow for the extra draws from the centre's market, so that they do not repel it whole."""
     booked_context: bool = True
     """Pair every click with its session's bookings, however far away."""
     booked_oversample: PositiveInt

@@ -41,6 +41,7 @@ class _Centres(NamedTuple):
 class _Scratch(NamedTuple):
     positives: Ints
     targets: Ints
+    logit_offsets: Floats
     mean: Floats
     """CBOW's window mean, after and before its steps."""
 
@@ -74,24 +75,25 @@ def _draw(
             out.negatives[n, centre] = alias + (slot - alias) * _happens(bits, table[slot, 0])
 
 
-@compiled(draws, simd, Shard, Sweep, Objective)
+@compiled(draws, simd, Shard, Sweep, Samplers, Objective)
 def _descend(
     weights: Floats,
     shard: Shard,
     start: int,
     sweep: Sweep,
-    tree: Ints,
+    samplers: Samplers,
     goal: Objective,
     centres: _Centres,
     scratch: _Scratch,
 ) -> tuple[float, int]:
     rows, positions, offsets, negatives = centres
-    positives, targets, mean = scratch
+    positives, targets, logit_offsets, mean = scratch
     width = weights.shape[1]
     row_bytes = 4 * width
     first_centre = np.int64(weights.ctypes.data)
     first_context = first_centre + goal.context_start * row_bytes
-    target_list = np.int64(targets.ctypes.data)
+    target_list, offset_list = np.int64(targets.ctypes.data), np.int64(logit_offsets.ctypes.data)
+    tree, market_span = samplers.tree, samplers.market_span
     shared = goal.context_start == 0
     last = offsets[-1] - 1
     loss, product, pairs = 0.0, 1.0, 0
@@ -130,6 +132,11 @@ def _descend(
                 positives[end] = shard.bookings[booking]
                 end += shard.bookings[booking] != row
 
+            first = stop = 0
+            nearby_offset = goal.logit_offset
+            if goal.market_negatives:
+                first, stop = market_span[row, 0], market_span[row, 0] + market_span[row, 1]
+                nearby_offset -= samplers.market_correction[row]
             for pair in range(begin, end):
                 positive = positives[pair]
                 if goal.hierarchical:
@@ -140,20 +147,30 @@ def _descend(
                         count, link = count + 1, tree[link >> 1]
                 else:
                     targets[0] = first_context + positive * row_bytes
+                    nearby = (first <= positive) & (positive < stop)
+                    logit_offsets[0] = nearby_offset if nearby else goal.logit_offset
                     count, labels = 1, 1
                     for n in range(len(negatives)):
                         negative = negatives[n, centre]
                         targets[count] = first_context + negative * row_bytes
+                        nearby = (first <= negative) & (negative < stop)
+                        logit_offsets[count] = nearby_offset if nearby else goal.logit_offset
                         count += (negative != row) & (negative != positive)
-                shrink, group = 1 - rate * goal.weight_decay, target_list
-                while count > 0:
+                shrink, done = 1 - rate * goal.weight_decay, 0
+                while done < count:
                     product *= simd.step(
-                        source, group, count, labels, width, rate, shrink, goal.logit_offset
+                        source,
+                        target_list + 8 * done,
+                        offset_list + 4 * done,
+                        count - done,
+                        labels,
+                        width,
+                        rate,
+                        shrink,
                     )
                     if product > _LARGEST_PRODUCT:
                         loss, product = loss + math.log(product), 1.0
-                    count, labels = count - LANES, labels >> LANES
-                    shrink, group = 1.0, group + 8 * LANES
+                    shrink, done, labels = 1.0, done + LANES, labels >> LANES
             pairs += end - begin
             if goal.cbow:
                 _spread(weights, positives, members, mean)
@@ -163,9 +180,8 @@ def _descend(
         for n in range(rejections, shard.rejection_offsets[start + session + 1]):
             source = first_centre + shard.rejections[n] * row_bytes
             targets[0] = first_context + shard.rejections[n ^ 1] * row_bytes
-            loss += math.log(
-                simd.step(source, target_list, 1, 0, width, rate, 1, goal.logit_offset)
-            )
+            logit_offsets[0] = goal.logit_offset
+            loss += math.log(simd.step(source, target_list, offset_list, 1, 0, width, rate, 1))
     return loss + math.log(product), pairs
 
 
@@ -224,10 +240,9 @@ class CpuKernel:
         )
         scratch = _Scratch(
             positives=np.empty(tokens + bookings + 1, np.int32),
-            targets=np.empty(max(_DEEPEST_PATH, 1 + self._negatives), np.int64),
+            targets=np.empty(_DEEPEST_PATH + self._negatives, np.int64),
+            logit_offsets=np.zeros(_DEEPEST_PATH + self._negatives + LANES, np.float32),
             mean=np.empty((2, weights.shape[1]), np.float32),
         )
         _draw(shard, run.start, sweep, samplers, goal, centres)
-        return Loss(
-            *_descend(weights, shard, run.start, sweep, samplers.tree, goal, centres, scratch)
-        )
+        return Loss(*_descend(weights, shard, run.start, sweep, samplers, goal, centres, scratch))

@@ -1,7 +1,7 @@
-"""The objective's step in plain NumPy: slow, and the standard that the other kernels are held to."""
+"""The objective's step in plain NumPy: slow, and the standard for the other kernels."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +12,13 @@ from listing2vec.training.draws import FIRST_NEGATIVE, KEEP, RADIUS, below, happ
 from listing2vec.training.kernels.base import HOST_CAPACITY, Job, Loss, Sweep
 from listing2vec.training.shards import Shard
 
-Labelled = list[tuple[int, int]]
-"""Rows of the weights, each with the label that its dot product should predict."""
+
+class _Target(NamedTuple):
+    """A row of the weights whose dot product, plus `offset`, should predict `label`."""
+
+    row: int
+    label: int
+    offset: float = 0.0
 
 
 class ReferenceKernel:
@@ -59,8 +64,9 @@ class ReferenceKernel:
         rate = sweep.rate + sweep.slope * shard.offsets[session].item()
         rejections = shard.rejections[slice(*shard.rejection_offsets[session : session + 2])]
         for a, b in rejections.reshape(-1, 2).tolist():
-            yield Loss(self._step([a], [(goal.context_start + b, 0)], rate, decay=0))
-            yield Loss(self._step([b], [(goal.context_start + a, 0)], rate, decay=0))
+            for source, other in ((a, b), (b, a)):
+                target = _Target(goal.context_start + other, 0, goal.logit_offset)
+                yield Loss(self._step([source], [target], rate, decay=0))
 
     def negatives(self, rows: Ints, positions: Ints, key: int) -> Ints:
         """The draws that the pairs of each centre share: from the catalogue, then its market."""
@@ -77,29 +83,35 @@ class ReferenceKernel:
             )
         )
 
-    def _targets(self, centre: int, positive: int, negatives: list[int]) -> Labelled:
+    def _targets(self, centre: int, positive: int, negatives: list[int]) -> list[_Target]:
         if self._goal.hierarchical:
             path, link = [], self._samplers.tree[positive]
             while link >= 0:
-                path.append(divmod(int(link), 2))
+                path.append(_Target(row=link // 2, label=link % 2))
                 link = self._samplers.tree[link // 2]
             return path
-        labelled = [
-            (positive, 1),
-            *((row, 0) for row in negatives if row not in (centre, positive)),
-        ]
-        return [(self._goal.context_start + row, label) for row, label in labelled]
+        first, size = self._samplers.market_span[centre]
+        correction = self._samplers.market_correction[centre].item()
 
-    def _step(self, sources: list[int], targets: Labelled, rate: float, decay: float) -> float:
+        def target(row: int, label: int) -> _Target:
+            offset = self._goal.logit_offset - (correction if first <= row < first + size else 0)
+            return _Target(self._goal.context_start + row, label, offset)
+
+        applied = [row for row in negatives if row not in (centre, positive)]
+        return [target(positive, 1), *(target(row, 0) for row in applied)]
+
+    def _step(self, sources: list[int], targets: list[_Target], rate: float, decay: float) -> float:
         """Move the mean of `sources` and each target; `decay` shrinks it and the first target."""
-        rows, labels = np.array(targets, np.int64).reshape(-1, 2).T
+        rows = np.array([target.row for target in targets], np.int64)
+        labels = np.array([target.label for target in targets])
         source, others = self._weights[sources].mean(axis=0), self._weights[rows]
-        logits = others @ source + self._goal.logit_offset
+        logits = others @ source + [target.offset for target in targets]
         errors = labels - expit(logits)
-        changes = np.outer(errors, source)
+        changes = errors[:, None] * source
         changes[:1] -= decay * others[:1]
-        np.add.at(self._weights, rows, rate * changes)
-        np.add.at(self._weights, sources, rate * (errors @ others - decay * source))
+        np.add.at(self._weights, rows, (rate * changes).astype(source.dtype))
+        move = rate * (errors @ others - decay * source)
+        np.add.at(self._weights, sources, move.astype(source.dtype))
         return -float(log_expit(np.where(labels, logits, -logits)).sum())
 
 

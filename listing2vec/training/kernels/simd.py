@@ -43,18 +43,19 @@ def step(
     _: Any,
     source: Any,
     targets: Any,
+    offsets: Any,
     count: Any,
     labels: Any,
     width: Any,
     rate: Any,
     shrink: Any,
-    offset: Any,
 ) -> Any:
     """One logistic step of a vector against up to `LANES` others, all dots before any update.
 
-    `source` is the address of `width` floats, and `targets` that of `count` such addresses. Bit
-    `n` of `labels` is the label of target `n`. The source and the first target are also
-    multiplied by `shrink`. Returns the exponential of the loss, to spare a logarithm per pair.
+    `source` is the address of `width` floats, and `targets` that of `count` such addresses. Target
+    `n` has float `n` at `offsets` added to its logit, and bit `n` of `labels` for its label. The
+    source and the first target are also multiplied by `shrink`. Returns the exponential of the
+    loss, to spare a logarithm per pair.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -65,14 +66,14 @@ def step(
             _define_step(function)
         return builder.call(function, arguments)
 
-    return types.float32(*[types.int64] * 5, *[types.float32] * 3), generate
+    return types.float32(*[types.int64] * 6, *[types.float32] * 2), generate
 
 
 def _define_step(function: ir.Function) -> None:
     """A body for each number of targets, so that their sums and steps stay in registers."""
-    source, targets, count, labels, width, *scalars = function.args
+    source, targets, offsets, count, labels, width, *scalars = function.args
     b = _Builder(function.append_basic_block())
-    rate, shrink, offset = map(b.splat, scalars)
+    rate, shrink = map(b.splat, scalars)
     signs = b.signs(labels)
     blocks = b.udiv(width, _I64(LANES))
     addresses = b.inttoptr(targets, _I64.as_pointer())
@@ -82,7 +83,7 @@ def _define_step(function: ir.Function) -> None:
         switch.add_case(_I64(size), body)
         b.position_at_end(body)
         rows = [b.load(b.gep(addresses, [_I64(n)])) for n in range(size)]
-        logits = b.plus(_dots(b, source, rows, blocks), offset)
+        logits = b.plus(_dots(b, source, rows, blocks), b.read(offsets, _I64(0)))
         odds_against = b.exp(b.fneg(b.times(logits, signs)))
         inverse_chance = b.plus(odds_against, _all(1))
         steps = b.fdiv(b.times(odds_against, b.times(signs, rate)), inverse_chance)

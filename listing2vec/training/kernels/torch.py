@@ -40,6 +40,7 @@ class _Terms(NamedTuple):
     labels: Tensor
     repeats: Tensor
     """How many pairs apply the term."""
+    offsets: Tensor | float
 
 
 class TorchKernel(OnDevice):
@@ -109,10 +110,14 @@ class TorchKernel(OnDevice):
         owners = torch.arange(len(centres), device=self._device)[:, None].expand_as(negatives)
         owners, rows = positives.join(_Rows(owners.flatten(), negatives.flatten()))
         ones = torch.ones(len(positives.rows), device=self._device)
+        first, size = self._samplers.market_span[centres][owners].unbind(1)
+        nearby = (first <= rows) & (rows < first + size)
+        corrections = self._samplers.market_correction[centres][owners] * nearby
         return _Terms(
             targets=_Rows(owners, self._goal.context_start + rows),
             labels=torch.cat((ones, torch.zeros_like(repeats).flatten())),
             repeats=torch.cat((ones, repeats.flatten())),
+            offsets=self._goal.logit_offset - corrections,
         )
 
     def _paths(self, positives: _Rows) -> _Terms:
@@ -123,7 +128,7 @@ class TorchKernel(OnDevice):
             links = links.join(level)
             level = _Rows(level.owners, tree[level.rows >> 1].long())
         labels = (links.rows & 1).float()
-        return _Terms(_Rows(links.owners, links.rows >> 1), labels, torch.ones_like(labels))
+        return _Terms(_Rows(links.owners, links.rows >> 1), labels, torch.ones_like(labels), 0.0)
 
     def _step(self, sources: _Rows, terms: _Terms, positions: Tensor, sweep: Sweep) -> float:
         rates = sweep.rate + sweep.slope * positions
@@ -132,7 +137,7 @@ class TorchKernel(OnDevice):
         vectors.index_add_(0, sources.owners, weights.index_select(0, sources.rows))
         vectors /= _count(sources.owners, len(rates)).clamp(min=1)[:, None]
         source, target = vectors.index_select(0, owners), weights.index_select(0, rows)
-        logits = torch.linalg.vecdot(source, target) + self._goal.logit_offset
+        logits = torch.linalg.vecdot(source, target) + terms.offsets
         sizes = rates[owners] * terms.repeats
         errors = sizes * (terms.labels - logits.sigmoid())
         shrinks = sizes * terms.labels * self._goal.weight_decay
@@ -164,7 +169,7 @@ class TorchKernel(OnDevice):
         rows, others = shard.rejections[places].long(), shard.rejections[places ^ 1].long()
         ones = torch.ones(len(places), device=self._device)
         targets = _Rows(owners, self._goal.context_start + others)
-        terms = _Terms(targets, labels=torch.zeros_like(ones), repeats=ones)
+        terms = _Terms(targets, torch.zeros_like(ones), ones, self._goal.logit_offset)
         positions = shard.offsets[sessions.start + session]
         return Loss(self._step(_Rows(owners, rows), terms, positions, sweep))
 

@@ -74,6 +74,7 @@ def skipgram(
     catalogue,
     market,
     market_span,
+    market_correction,
     losses,
     pairs,
     count,
@@ -106,8 +107,10 @@ def skipgram(
 
         drawn = live[None, :] & (slots < NEGATIVES + MARKET_NEGATIVES)
         nearby = slots >= NEGATIVES
-        first = tl.where(nearby, tl.load(market_span + 2 * row)[None, :], 0)
-        size = tl.where(nearby, tl.load(market_span + 2 * row + 1)[None, :], listings)
+        market_start = tl.load(market_span + 2 * row)
+        market_stop = market_start + tl.load(market_span + 2 * row + 1)
+        first = tl.where(nearby, market_start[None, :], 0)
+        size = tl.where(nearby, market_stop[None, :], listings) - first
         bits = _random_bits(key, position[None, :], (slots + _FIRST_NEGATIVE).to(tl.int64))
         slot = first + _below(bits, size)
         chance = tl.load(catalogue + 2 * slot, drawn & ~nearby, other=0)
@@ -116,6 +119,9 @@ def skipgram(
         alias += tl.load(market + 2 * slot + 1, drawn & nearby, other=0)
         negative = tl.where((bits & 0x3FFFFFFF).to(tl.int32) < chance, slot, alias)
         drawn &= negative != row[None, :]
+        corrected = offset - tl.load(market_correction + row)
+        inside = (market_start[None, :] <= negative) & (negative < market_stop[None, :])
+        offsets = tl.where(inside, corrected[None, :], offset)
 
         radius = 1 + _below(_random_bits(key, position, tl.full([1], _RADIUS, tl.int64)), window)
         low = tl.maximum(tl.load(starts + centre, live, other=0), centre - radius)
@@ -137,8 +143,9 @@ def skipgram(
             applied = drawn & active[None, :] & (negative != positive[None, :])
 
             context = _read(weights, context_start + positive, columns, active, WIDTH)
-            logit = tl.sum(context * source, 1) + offset
-            logits = tl.sum(negatives * source[None, :, :], 2) + offset
+            at_home = (market_start <= positive) & (positive < market_stop)
+            logit = tl.sum(context * source, 1) + tl.where(at_home, corrected, offset)
+            logits = tl.sum(negatives * source[None, :, :], 2) + offsets
             pull = tl.where(active, rate * tl.sigmoid(-logit), 0.0)[:, None]
             push = tl.where(applied, rate[None, :] * tl.sigmoid(logits), 0.0)[:, :, None]
             shrink = tl.where(active, rate * decay, 0.0)[:, None]
@@ -208,6 +215,7 @@ class TritonKernel(TorchKernel):
             samplers.catalogue,
             samplers.market,
             samplers.market_span,
+            samplers.market_correction,
             losses,
             pairs,
             count,
