@@ -4,6 +4,7 @@ from listing2vec_pipelines.tasks import as_task, logs_in_prefect
 from prefect import flow
 from prefect.artifacts import create_markdown_artifact
 
+from listing2vec.evaluation.report import summary
 from listing2vec.workflow.job import Job
 from listing2vec.workflow.outcome import Outcome, RefusedRun
 from listing2vec.workflow.run import run
@@ -26,7 +27,7 @@ def _attach_summary(outcome: Outcome) -> None:
     version = outcome.version
     unchanged = ", input unchanged" if outcome.unchanged else ""
     create_markdown_artifact(
-        version.name,
+        summary(version.manifest),
         key="listing2vec-report",
         description=f"Version {version.name}: {version.status}{unchanged}",
     )

@@ -15,6 +15,7 @@ from listing2vec.cli import (
     serve,
     sessions,
     simulate,
+    tune,
     versions,
 )
 
@@ -41,6 +42,7 @@ app.command()(schedule.schedule)
 app.command()(versions.versions)
 app.command()(versions.rollback)
 app.command()(versions.refresh)
+app.command()(tune.tune)
 app.command()(simulate.simulate)
 export.command()(exports.vectors)
 export.command()(exports.neighbours)

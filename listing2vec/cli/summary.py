@@ -8,15 +8,9 @@ from listing2vec.cli.tables import print_table
 if TYPE_CHECKING:
     from listing2vec.core.embeddings import TrainingSummary
     from listing2vec.core.funnel import Funnel
-    from listing2vec.core.quality import Evaluation, Ranker
+    from listing2vec.core.quality import Evaluation
     from listing2vec.workflow.outcome import Outcome
 
-_RANKERS: "dict[Ranker, str]" = {
-    "model": "served ranking",
-    "cosine": "cosine alone",
-    "covisits": "co-visit counts",
-    "popularity": "popularity",
-}
 _ENDINGS = {
     "served": "is served",
     "superseded": "is not served, as a later one is",
@@ -68,7 +62,9 @@ def _by_reason(verb: str, counts: Mapping[str, int]) -> Iterator[tuple[str, int]
 
 
 def _print_metrics(metrics: "Evaluation") -> None:
-    scores = {name: score for key, name in _RANKERS.items() if (score := metrics.score(key))}
+    from listing2vec.evaluation.report.wording import RANKERS
+
+    scores = {name: score for key, name in RANKERS.items() if (score := metrics.score(key))}
     if not scores:
         return
     cases = next(iter(scores.values())).cases

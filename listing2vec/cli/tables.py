@@ -22,7 +22,11 @@ def print_table(
         table.add_column(header[n], justify=justify, overflow="fold", no_wrap=n == 0)
     for row in rows:
         table.add_row(*(Text(printable(row[n])) for n in filled))
-    Console(width=None if sys.stdout.isatty() else _WIDTH_OF_A_PIPE).print(table)
+    console = Console(width=None if sys.stdout.isatty() else _WIDTH_OF_A_PIPE)
+    with console.capture() as rendered:
+        console.print(table)
+    for line in rendered.get().splitlines():
+        print(line.rstrip())
 
 
 def printable(value: object) -> str:

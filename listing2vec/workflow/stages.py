@@ -18,6 +18,7 @@ from listing2vec.evaluation.drift import neighbours_kept
 from listing2vec.evaluation.evaluate import evaluate as assess
 from listing2vec.evaluation.gate import judge
 from listing2vec.evaluation.holdout import training_part
+from listing2vec.evaluation.report import write_report
 from listing2vec.logs.catalogue import read_catalogue
 from listing2vec.logs.events import read_events
 from listing2vec.model import Model
@@ -169,6 +170,11 @@ def gate(run: Run) -> None:
     )
 
 
+def report(run: Run) -> None:
+    earlier = [] if run.backfill else [v for v in run.store.versions() if not v.manifest.backfill]
+    write_report(run.draft, _manifest(run), [version.manifest for version in earlier])
+
+
 def publish(run: Run) -> None:
     manifest = _manifest(run)
     serve = not (manifest.backfill or manifest.verdict.refused or run.store.held())
@@ -176,7 +182,7 @@ def publish(run: Run) -> None:
 
 
 Stage = Callable[[Run], None]
-STAGES: tuple[Stage, ...] = (read, sessions, trial, evaluate, train, index, gate, publish)
+STAGES: tuple[Stage, ...] = (read, sessions, trial, evaluate, train, index, gate, report, publish)
 
 
 def _train(run: Run, sessions: Sessions, name: str) -> None:

@@ -11,4 +11,4 @@ class RunSettings(Section):
     stale_hours: PositiveFloat = 48
     """Warn when the newest event is older than this."""
     work_folder: Path | None = None
-    """Where working files go, if not in the store. It needs room for about twice the log."""
+    """Where working files go, if not in the store."""
