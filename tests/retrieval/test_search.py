@@ -1,0 +1,118 @@
+from collections import Counter, defaultdict
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from listing2vec.core.errors import Listing2VecError
+from listing2vec.retrieval import covisits
+from listing2vec.retrieval.annoy_index import Index
+from listing2vec.retrieval.exact import Queries, Scan, unit
+from listing2vec.retrieval.signals import Signals
+from tests.stores import sessions_of
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+def torch_device(name):
+    import torch
+
+    if name == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+    return name
+
+
+def random_search(size, queries=70):
+    rng = np.random.default_rng(size)
+    vectors = unit(rng.normal(size=(size + 9, 6)))
+    prior = rng.random(size + 9, np.float32) / 10
+    candidates = np.sort(rng.choice(size + 9, size, replace=False))
+    return vectors, prior, candidates, Queries.barring(vectors[:queries], np.arange(queries))
+
+
+@pytest.mark.parametrize("size", [70, 1023, 9001])
+def test_a_scan_in_blocks_finds_what_a_full_sort_does(size, monkeypatch):
+    monkeypatch.setattr(Scan, "cells_at_once", 1)
+    vectors, prior, candidates, queries = random_search(size)
+    scores = queries.vectors @ vectors.T + prior
+    np.fill_diagonal(scores, -np.inf)
+    expected = candidates[(-scores[:, candidates]).argsort(axis=1)[:, :7]]
+    assert (Scan(vectors, prior, candidates).best(queries, 7).rows == expected).all()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_device_scan_matches(device):
+    from listing2vec.retrieval.gpu import DeviceScan
+
+    *arguments, queries = random_search(1023)
+    found = DeviceScan(*arguments, torch_device(device)).best(queries, 7)
+    expected = Scan(*arguments).best(queries, 7)
+    assert (found.rows == expected.rows).all()
+    assert found.scores == pytest.approx(expected.scores, abs=1e-5)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_smoothing_adds_the_mean_of_the_covisited(device):
+    from listing2vec.retrieval.gpu import weighted_sums
+
+    signals = Signals.count(sessions_of([["a", "b"], ["a", "c"], ["d"]]), np.arange(4), 4)
+    vectors = np.eye(4, dtype=np.float32)
+    expected = unit(np.array([[1, 1, 1, 0], [2, 1, 0, 0], [2, 0, 1, 0], [0, 0, 0, 1]]))
+    assert signals.smoothed(vectors, 2) == pytest.approx(expected)
+    means = weighted_sums(signals.covisits.shares, vectors, torch_device(device))
+    assert unit(vectors + 2 * means) == pytest.approx(expected)
+
+
+@given(
+    st.lists(st.lists(st.sampled_from("abcdefgh"), max_size=25), min_size=1, max_size=12).filter(
+        any
+    ),
+    st.sampled_from([2, 1 << 19]),
+    st.sampled_from([2, 100]),
+)
+def test_covisits_match_a_plain_count_however_they_spill(lines, at_once, kept):
+    sessions = sessions_of(lines)
+    ids = sessions.listing_ids
+    rows = np.array([-1 if listing == "c" else n for n, listing in enumerate(ids)])
+    near, forward = defaultdict(Counter), Counter()
+    for line in lines:
+        for i, a in enumerate(line):
+            for j, b in enumerate(line):
+                if a != b and "c" not in (a, b) and abs(i - j) <= 10:
+                    near[a][b] += abs(i - j) ** -0.5
+                    forward[a, b] += (j > i) * abs(i - j) ** -0.5
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(covisits, "_CLICKS_AT_ONCE", at_once)
+        patch.setattr(covisits, "KEPT", kept)
+        counted = covisits.count_covisits(sessions, rows, len(ids))
+    for row, a in enumerate(ids):
+        own = slice(*counted.others.offsets[row : row + 2])
+        others = [ids[other] for other in counted.others[row]]
+        assert counted.totals[row] == pytest.approx(near[a].total(), rel=1e-5)
+        assert counted.weights[own] == pytest.approx([near[a][b] for b in others], rel=1e-5)
+        assert counted.forward[own] == pytest.approx([forward[a, b] for b in others], rel=1e-5)
+        assert sorted(counted.weights[own]) == pytest.approx(
+            sorted(near[a].values())[-kept:], rel=1e-5
+        )
+
+
+def test_search_k_reaches_the_recall_on_other_queries(tmp_path):
+    rng = np.random.default_rng(0)
+    vectors = unit(rng.normal(size=(3000, 16)))
+    index = Index.build(tmp_path, vectors, trees=8, threads=1)
+
+    def recall():
+        exact = (-vectors[:500] @ vectors.T).argsort(axis=1)[:, 1:13]
+        return np.mean([np.isin(exact[n], index.nearest(vectors[n], 13)) for n in range(500)])
+
+    assert recall() < 0.9
+    assert index.calibrate(vectors, 0.98) >= 0.98
+    assert recall() >= 0.975
+
+
+def test_an_index_that_answers_wrongly_is_refused(tmp_path):
+    rng = np.random.default_rng(0)
+    index = Index.build(tmp_path, unit(rng.normal(size=(200, 8))), trees=2, threads=1)
+    with pytest.raises(Listing2VecError, match="Reinstall annoy"):
+        index.calibrate(unit(rng.normal(size=(200, 8))), 0.98)
