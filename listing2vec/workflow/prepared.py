@@ -1,0 +1,40 @@
+"""Sessions and their catalogue in one step, for the commands that publish nothing."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pyarrow as pa
+
+from listing2vec.core.events import EventLog
+from listing2vec.core.funnel import Funnel
+from listing2vec.core.sessions import Sessions
+from listing2vec.core.settings import Settings
+from listing2vec.logs.catalogue import read_catalogue
+from listing2vec.logs.events import read_events
+from listing2vec.sessions.build import build_sessions
+from listing2vec.sessions.lines import read_session_files
+
+
+@dataclass(frozen=True)
+class Prepared:
+    sessions: Sessions
+    catalogue: pa.Table
+    funnel: Funnel
+    log: EventLog | None
+    """None for a sessions file."""
+
+
+@contextmanager
+def prepared(events: Sequence[str], listings: str | None, settings: Settings) -> Iterator[Prepared]:
+    """The files behind the result are removed when the block ends."""
+    with TemporaryDirectory(prefix="listing2vec-") as work:
+        out, log = Path(work, "sessions"), None
+        if settings.events.format == "sessions":
+            funnel = read_session_files(events, settings, out)
+        else:
+            log = read_events(events, settings, Path(work))
+            funnel = build_sessions(log, settings, out)
+        yield Prepared(Sessions.open(out), read_catalogue(listings, settings, log), funnel, log)
