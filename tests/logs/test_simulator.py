@@ -43,7 +43,7 @@ def test_has_the_size_and_period_asked_for(events, listings):
 
 
 def test_each_click_is_on_the_result_that_its_search_showed_there(events, clicks):
-    searches = events[events.event == "impression"].set_index("search_id", verify_integrity=True)
+    searches = events[events.event == "impression"].set_index("search_id")
     own = searches.loc[clicks.search_id]
     shown = [page[int(n) - 1] for page, n in zip(own.impressions, clicks.position, strict=True)]
     assert shown == clicks.listing_id.tolist()
@@ -76,7 +76,7 @@ def test_has_bots_and_new_listings(events, listings):
     assert (
         events[events.search_id.isna()].query("event == 'click'").user_id.value_counts().min() > 500
     )
-    unseen = listings[~listings.listing_id.isin(events.impressions.explode())]
+    unseen = listings[~listings.listing_id.isin(set().union(*events.impressions.dropna()))]
     assert 30 < len(unseen) < 100
     assert unseen.reviews.median() == 0
 

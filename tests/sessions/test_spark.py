@@ -16,6 +16,7 @@ from listing2vec.sessions.engines.spark import spark_session
 from tests.sessions.logs import event, obvious_sessions, random_events, read_sessions, write_log
 
 SPARK = "sessions.engine=spark"
+QUICK_JVM = "'-XX:TieredStopAtLevel=1 -XX:+UseSerialGC'"
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +28,7 @@ def cluster():
             "--conf spark.sql.shuffle.partitions=3 --conf spark.sql.adaptive.enabled=false "
             "--conf spark.sql.execution.arrow.maxRecordsPerBatch=100 "
             "--conf spark.sql.files.maxRecordsPerFile=1000 "
+            f"--driver-java-options {QUICK_JVM} --conf spark.executor.extraJavaOptions={QUICK_JVM} "
             "--conf spark.scheduler.minRegisteredResourcesRatio=1 --conf spark.cores.max=2 "
             "--conf spark.scheduler.maxRegisteredResourcesWaitingTime=300s pyspark-shell",
         )

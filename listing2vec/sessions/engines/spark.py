@@ -1,8 +1,10 @@
 """The engine on a cluster. Executors write every result as Parquet; nothing is collected."""
 
 import os
+import re
 import shutil
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,13 +18,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from listing2vec.core.errors import Listing2VecError, SettingsError
-from listing2vec.core.events import EventLog
+from listing2vec.core.events import EVENT_SCHEMA, EventLog
 from listing2vec.core.settings import Settings
 from listing2vec.sessions import rules as rules_module
 from listing2vec.sessions.rules import ORDER, SESSION_SCHEMA, Rules
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
+    from pyspark.sql.types import StructType
 
 _NAME = "listing2vec"
 
@@ -34,7 +37,7 @@ class SparkEngine:
     """Has the same path on the driver and on every executor."""
 
     def keep(self, name: str, query: str) -> None:
-        self.read(name, self._write(self.spark.sql(query)))
+        self._keep(name, self.spark.sql(query))
 
     def keep_sessions(self, steps: str, rules: Rules) -> None:
         from pyspark import cloudpickle
@@ -42,8 +45,7 @@ class SparkEngine:
 
         cloudpickle.register_pickle_by_value(rules_module)
         ordered = self.spark.sql(steps).repartition(ORDER[0]).sortWithinPartitions(*ORDER)
-        sessions = ordered.mapInArrow(rules, from_arrow_schema(SESSION_SCHEMA))
-        self.read("sessions", self._write(sessions))
+        self._keep("sessions", ordered.mapInArrow(rules, from_arrow_schema(SESSION_SCHEMA)))
 
     def batches(self, query: str) -> Iterator[pa.RecordBatch]:
         shards = self._write(self.spark.sql(query)).glob("part-*.parquet")
@@ -51,10 +53,13 @@ class SparkEngine:
             with pq.ParquetFile(shard, pre_buffer=False) as file:
                 yield from file.iter_batches()
 
-    def read(self, name: str, folder: Path) -> None:
+    def read(self, name: str, folder: Path, schema: "StructType") -> None:
         # Spark takes a path to read as a glob, and one to write as it stands.
-        pattern = "".join(f"\\{x}" if x in "\\[]{}*?" else x for x in f"file://{folder}")
-        self.spark.read.parquet(pattern).createOrReplaceTempView(name)
+        pattern = re.sub(r"[][{}*?\\]", r"\\\g<0>", f"file://{folder}")
+        self.spark.read.schema(schema).parquet(pattern).createOrReplaceTempView(name)
+
+    def _keep(self, name: str, frame: "DataFrame") -> None:
+        self.read(name, self._write(frame), frame.schema)
 
     def _write(self, frame: "DataFrame") -> Path:
         folder = self.folder / uuid4().hex
@@ -67,7 +72,10 @@ def spark_engine(events: EventLog, settings: Settings, scratch: Path) -> Iterato
     check_spark(settings)
     from py4j.protocol import Py4JError
     from pyspark.errors import PySparkException
+    from pyspark.sql.pandas.types import from_arrow_schema
 
+    # Batches stay in Arrow from end to end, so PySpark's doubts about pandas do not apply.
+    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
     shared = settings.sessions.shared_folder
     try:
         with (
@@ -79,7 +87,7 @@ def spark_engine(events: EventLog, settings: Settings, scratch: Path) -> Iterato
             shutil.copymode(folder.parent, folder)
             log = shutil.copytree(events.folder, folder / "events") if shared else events.folder
             engine = SparkEngine(spark, folder)
-            engine.read("events", Path(log).resolve())
+            engine.read("events", Path(log).resolve(), from_arrow_schema(EVENT_SCHEMA))
             yield engine
     except (Py4JError, PySparkException) as error:
         cause = [line for line in str(error).splitlines() if line[:1].strip()][:3]

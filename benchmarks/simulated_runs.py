@@ -1,0 +1,73 @@
+"""Simulated logs that are kept between benchmarks, and `listing2vec run` measured on them."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from listing2vec.logs.simulator import Simulation
+from listing2vec.store.manifest import Manifest
+from listing2vec.store.store import Store
+
+END = datetime(2026, 1, 1, tzinfo=UTC)
+_LISTINGS_PER_MARKET = 5000
+_COMMAND = (sys.executable, "-m", "listing2vec")
+
+
+@dataclass(frozen=True)
+class MeasuredRun:
+    manifest: Manifest
+    seconds: float
+    peak_memory: int
+    """Bytes resident, counting the pages of mapped files."""
+    peak_disk: int
+    """Bytes of working files and of the version, sampled five times a second."""
+
+
+def simulated(data: Path, listings: int, events: int) -> Simulation:
+    """A log of this size that ends at `END`. It is simulated only if `data` lacks it."""
+    folder = data / f"{listings}-listings-{events}-events"
+    if not folder.exists():
+        draft = data / "unfinished"
+        markets = max(2, listings // _LISTINGS_PER_MARKET)
+        size = [f"--listings={listings}", f"--events={events}", f"--markets={markets}"]
+        options = [f"--out={draft}", f"--end={END.isoformat()}", "--overwrite"]
+        subprocess.run([*_COMMAND, "simulate", *size, *options], check=True, stdout=sys.stderr)
+        draft.rename(folder)
+    return Simulation.within(folder)
+
+
+def measured_run(files: Simulation, store: Path, options: Sequence[str]) -> MeasuredRun:
+    """Run in a process of its own, into an empty store. The gate runs, but cannot refuse."""
+    inputs = [files.events, f"--listings={files.listings}", f"--users={files.users}"]
+    command = [*_COMMAND, "run", *inputs, f"--store={store}", "--force", *options]
+    started, peak_disk = time.perf_counter(), 0
+    with subprocess.Popen(command, stdout=sys.stderr) as process:
+        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            peak_disk = max(peak_disk, _size(store))
+            time.sleep(0.2)
+    _, status, usage = ended
+    if status:
+        sys.exit(f"The run on {files.events} failed.")
+    peak_memory = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    seconds = time.perf_counter() - started
+    return MeasuredRun(Store(store).manifest(), seconds, peak_memory, peak_disk)
+
+
+def compile_kernels(data: Path, store: Path) -> None:
+    """A tiny run, since only the first run after an install compiles."""
+    measured_run(simulated(data, 200, 20_000), store, ["--direct", "--set=train.epochs=1"])
+
+
+def _size(folder: Path) -> int:
+    size = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                size += Path(parent, name).stat().st_size
+    return size
