@@ -19,11 +19,10 @@ from listing2vec.logs.batches import Batch, located
 from listing2vec.logs.names import bind
 from listing2vec.logs.numbers import to_integers, to_numbers, unreadable
 from listing2vec.logs.sources import Source
-from listing2vec.logs.texts import Column, to_id_lists, to_ids, to_text
+from listing2vec.logs.texts import Column, tally, to_id_lists, to_ids, to_text
 from listing2vec.logs.times import to_times
 
 COLUMNS = (*c.EVENT_COLUMNS, *c.ATTRIBUTES)
-NO_VISITOR = "no user_id or session_id"
 
 _MEASURES = (c.SEQUENCE, c.DWELL_SECONDS, c.POSITION)
 _EARLIEST = datetime.fromisoformat("1970-01-01T00:00Z")
@@ -42,16 +41,13 @@ class Cleaned:
     unread: Unread
 
 
-def type_keys(settings: EventSettings) -> list[tuple[str, str]]:
-    """Pairs of their event value, as `event_keys` writes it, and one of our types."""
-    types = settings.types or {name: [name] for name in c.EVENT_TYPES}
-    return sorted(
-        {
-            (key, ours)
-            for ours, theirs in types.items()
-            for key in event_keys(pa.array(theirs, pa.string())).to_pylist()
-        }
-    )
+def types_by_key(settings: EventSettings) -> dict[str, list[str]]:
+    """Our types for each of their event values, as `event_keys` writes it."""
+    types: dict[str, list[str]] = {}
+    for ours, theirs in (settings.types or {name: [name] for name in c.EVENT_TYPES}).items():
+        for key in set(event_keys(pa.array(theirs, pa.string())).to_pylist()):
+            types.setdefault(key, []).append(ours)
+    return types
 
 
 def event_keys(column: Column) -> pa.Array:
@@ -73,10 +69,9 @@ def clean(
     if c.EVENT in cells:
         with located(f"{source.url}, column {c.EVENT}"):
             keys = cells[c.EVENT] = event_keys(cells[c.EVENT])
-        mapped = pc.is_in(keys, pa.array([key for key, _ in type_keys(settings)], pa.string()))
+        mapped = pc.is_in(keys, pa.array(types_by_key(settings), pa.string()))
         if mapped.false_count:
-            counts = pc.value_counts(keys.filter(pc.invert(mapped)))
-            unmapped.update(dict(zip(*(f.to_pylist() for f in counts.flatten()), strict=True)))
+            unmapped = tally(keys.filter(pc.invert(mapped)))
             cells = {name: column.filter(mapped) for name, column in cells.items()}
             lines = lines[np.asarray(mapped)]
             batch = Batch(batch.header, batch.cells.filter(mapped), lines, batch.malformed)

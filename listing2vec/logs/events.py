@@ -3,26 +3,30 @@
 import shutil
 from collections import Counter
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from listing2vec.core import columns as c
-from listing2vec.core.catalogue import CATALOGUE_SCHEMA
 from listing2vec.core.errors import InputError, SettingsError
-from listing2vec.core.events import EVENT_SCHEMA, EventLog
+from listing2vec.core.events import EventLog
 from listing2vec.core.funnel import RowCounts
 from listing2vec.core.progress import progress
 from listing2vec.core.settings import Settings
-from listing2vec.logs.cleaning import COLUMNS, type_keys
-from listing2vec.logs.database import Database, connect, literal, parquet_scan
+from listing2vec.logs.cleaning import COLUMNS
+from listing2vec.logs.database import connect
+from listing2vec.logs.duplicates import Duplicates
 from listing2vec.logs.formats import readable
+from listing2vec.logs.parts import Part, completed, log_schema, source_rows
 from listing2vec.logs.rejects import Rejects
 from listing2vec.logs.sources import find_sources
-from listing2vec.logs.staging import Staging
-from listing2vec.logs.window import Window
+from listing2vec.logs.staging import Staging, reading_threads
+from listing2vec.logs.window import Span, Window
 
 DUPLICATE = "duplicate"
 OUTSIDE = "outside the time window"
@@ -52,93 +56,66 @@ def read_events(
     window = Window(since, until, settings.events.window_days)
     with connect(settings, work) as database:
         folder = Path(mkdtemp(prefix="events-", dir=work)).resolve()
-        staging = Staging(folder / "staged", settings.events, window, Rejects(rejects))
+        duplicates = Duplicates(database, folder / "digests")
+        staging = Staging(folder, settings.events, window, Rejects(rejects), duplicates)
         try:
             staging.fill(sources)
-            if not staging.staged:
-                raise _nothing_left(patterns, staging.read, staging.dropped)
-            with progress("Removing duplicates"):
-                return _finish(database, staging, folder, patterns)
-        finally:
-            shutil.rmtree(staging.folder, ignore_errors=True)
+            log = _finish(staging, patterns)
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+    shutil.rmtree(duplicates.folder)
+    return log
 
 
-def _finish(
-    database: Database, staging: Staging, folder: Path, patterns: Sequence[str]
-) -> EventLog:
-    columns = [name for name in COLUMNS if name in staging.columns]
-    database.execute("SET preserve_insertion_order = false")
-    inside = _select_window(database, staging)
-    duplicates = _find_duplicates(database, columns)
-    dropped = staging.dropped + Counter({OUTSIDE: staging.staged - inside, DUPLICATE: duplicates})
-    if not inside:
+def _finish(staging: Staging, patterns: Sequence[str]) -> EventLog:
+    """Take duplicates and rows outside the window out of the parts, and sum up what is left."""
+    parts, dropped = [], staging.dropped
+    if staging.parts:
+        schema, span = log_schema(staging.columns), staging.window.span()
+        with (
+            progress("Removing duplicates", len(staging.parts)) as step,
+            ThreadPoolExecutor(reading_threads()) as pool,
+        ):
+            staging.duplicates.find()
+            trim = partial(_trim, duplicates=staging.duplicates, span=span, schema=schema)
+            for part, removed in pool.map(trim, staging.parts):
+                parts += [part] if part else []
+                dropped += removed
+                step.advance()
+    if not parts:
         raise _nothing_left(patterns, staging.read, dropped)
-    _write(database, staging, folder)
-    found = database.execute(f"""
-        SELECT event, count(*), min(timestamp)::TIMESTAMP, max(timestamp)::TIMESTAMP
-        FROM {parquet_scan(folder)}
-        GROUP BY event ORDER BY event
-    """).fetchall()
     return EventLog(
-        folder=folder,
+        folder=staging.folder,
         rows=RowCounts(
             read=staging.read,
-            kept=inside - duplicates,
+            kept=sum(part.rows for part in parts),
             dropped=dict(dropped.most_common()),
-            events={event: count for event, count, _, _ in found},
+            events=dict(sum((part.events for part in parts), Counter[str]()).most_common()),
         ),
-        columns=columns,
-        first=min(first for _, _, first, _ in found).replace(tzinfo=UTC),
-        last=max(last for _, _, _, last in found).replace(tzinfo=UTC),
+        columns=[name for name in COLUMNS if name in staging.columns],
+        first=min(part.first for part in parts),
+        last=max(part.last for part in parts),
     )
 
 
-def _select_window(database: Database, staging: Staging) -> int:
-    """Make the view `inside`, with every column whether or not a file had it, and count it."""
-    attributes = [CATALOGUE_SCHEMA.field(n) for n in c.ATTRIBUTES if n in staging.columns]
-    schema = pa.schema([*EVENT_SCHEMA.remove(EVENT_SCHEMA.get_field_index(c.VISITOR)), *attributes])
-    database.register("blank", schema.empty_table())
-    database.execute("CREATE TABLE every_column AS FROM blank")
-    bounds = {">=": staging.window.start, "<": staging.window.end}
-    tests = [f"timestamp {op} TIMESTAMPTZ '{at.isoformat()}'" for op, at in bounds.items() if at]
-    database.execute(f"""
-        CREATE VIEW inside AS
-        FROM every_column UNION ALL BY NAME FROM {parquet_scan(staging.folder)}
-        WHERE {" AND ".join(tests) or "true"}
-    """)
-    return database.execute("SELECT count(*) FROM inside").fetchall()[0][0]
-
-
-def _find_duplicates(database: Database, columns: list[str]) -> int:
-    """Make the table `duplicates`. Only rows whose hash repeats are compared in full."""
-    key = "hash(coalesce(user_id, session_id), timestamp, listing_id, event)"
-    database.execute(f"""
-        CREATE TABLE repeated AS SELECT {key} AS key FROM inside GROUP BY key HAVING count(*) > 1;
-        CREATE TABLE duplicates AS
-        SELECT arrival FROM inside SEMI JOIN repeated ON {key} = key
-        QUALIFY row_number() OVER (PARTITION BY {", ".join(columns)} ORDER BY arrival) > 1
-    """)
-    return database.execute("SELECT count(*) FROM duplicates").fetchall()[0][0]
-
-
-def _write(database: Database, staging: Staging, folder: Path) -> None:
-    """Write a row for each of an event's types. A search with no listing stands only once."""
-    pairs = ", ".join(f"({literal(key)}, '{ours}')" for key, ours in type_keys(staging.settings))
-    database.execute(f"""
-        CREATE TABLE types AS
-        SELECT *, ours = min(ours) OVER (PARTITION BY key) AS is_first
-        FROM (VALUES {pairs}) AS pairs(key, ours)
-    """)
-    database.execute(f"""
-        COPY (
-            SELECT coalesce(user_id, session_id) AS visitor, inside.* REPLACE (
-                if(listing_id IS NULL, '{c.IMPRESSION}', coalesce(ours, '{c.CLICK}')) AS event
-            )
-            FROM inside ANTI JOIN duplicates USING (arrival)
-            LEFT JOIN types ON event = key
-            WHERE listing_id IS NOT NULL OR ours IS NULL OR is_first
-        ) TO {literal(str(folder))} (FORMAT parquet, PER_THREAD_OUTPUT, OVERWRITE_OR_IGNORE)
-    """)
+def _trim(
+    part: Part, duplicates: Duplicates, span: Span, schema: pa.Schema
+) -> tuple[Part | None, Counter[str]]:
+    """What is left of a part, and the rows that it lost. Most parts need no rewriting."""
+    repeats = duplicates.among(part.arrivals)
+    whole = span.start <= part.first and part.last < span.end
+    if whole and not len(repeats) and part.columns == schema.names:
+        return part, Counter()
+    events = completed(part.read(), schema)
+    part.path.unlink()
+    times = events[c.TIMESTAMP]
+    inside = pc.and_(pc.greater_equal(times, span.start), pc.less(times, span.end))
+    kept = events.filter(pc.and_not(inside, pc.is_in(events[c.ARRIVAL], repeats)))
+    rows_inside = source_rows(events[c.ARRIVAL].filter(inside))
+    left = Part.write(kept, part.path) if len(kept) else None
+    repeated = rows_inside - (left.rows if left else 0)
+    return left, Counter({OUTSIDE: part.rows - rows_inside, DUPLICATE: repeated})
 
 
 def _nothing_left(patterns: Sequence[str], read: int, dropped: Counter[str]) -> NoEvents:

@@ -15,6 +15,7 @@ from listing2vec.core.arrays import Bools
 from listing2vec.core.errors import InputError
 from listing2vec.logs.batches import Batch
 from listing2vec.logs.sources import Source
+from listing2vec.logs.texts import tally
 
 logger = logging.getLogger(__name__)
 
@@ -68,9 +69,7 @@ class Rejects:
             with self.path.open("ab") as file:
                 options = pyarrow.csv.WriteOptions(include_header=not self.counts)
                 pyarrow.csv.write_csv(rows.set_column(3, "row", inert), file, options)
-        for reason, count in (
-            pair.values() for pair in pc.value_counts(rows["reason"]).to_pylist()
-        ):
+        for reason, count in tally(rows["reason"]).items():
             self.counts[reason] += count
             first = rows.filter(pc.equal(rows["reason"], reason))[:1].to_pylist()[0]
             example = f"{first['file']}, line {first['line']}: {first['row'][:120]!r}"

@@ -9,14 +9,13 @@ import tomlkit
 from listing2vec.core import columns as c
 from listing2vec.core.catalogue import CATALOGUE_SCHEMA
 from listing2vec.core.settings import Settings
-from listing2vec.core.settings.logs import EventSettings
 from listing2vec.logs.survey import Columns, Survey
 
 _OFFERED = {
-    "timezone": "Europe/Paris",
-    "window_days": 90,
-    "time_format": "%d/%m/%Y %H:%M:%S",
-    "encoding": "cp1252",
+    "timezone": 'timezone = "Europe/Paris"  # for times without an offset',
+    "window_days": "window_days = 90  # use only the latest days",
+    "time_format": 'time_format = "%d/%m/%Y %H:%M:%S"  # for dates such as 03/04/2026',
+    "encoding": 'encoding = "cp1252"  # for text that is not UTF-8',
 }
 _NAMES_SHOWN = 40
 _NOTES = {
@@ -26,7 +25,7 @@ _NOTES = {
     c.EVENT: "without it, every row is a click",
     c.SEQUENCE: "order within one timestamp",
     c.IMPRESSIONS: "a search's results, in one cell",
-    c.MARKET: "the listing's own place or category; similar listings stay within it",
+    c.MARKET: "the listing's place or category, not the visitor's",
 }
 
 
@@ -45,10 +44,7 @@ def settings_text(found: Survey, settings: Settings) -> str:
         lines += _options(events, skip=("format",))
     else:
         lines += _options(events)
-        for key, example in _OFFERED.items():
-            if key not in events:
-                help_text = EventSettings.model_fields[key].description
-                lines.append(f"# {_pair(key, example)}  # {help_text}")
+        lines += [f"# {line}" for key, line in _OFFERED.items() if key not in events]
         carried = [name for name in c.ATTRIBUTES if name in found.events.guessed]
         offered = [] if found.listings or c.MARKET in carried else [c.MARKET]
         lines += _columns("events", found.events, [*c.EVENT_COLUMNS, *offered, *carried])

@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-import pyarrow.compute as pc
-
 from listing2vec.core import columns as c
 from listing2vec.core.catalogue import CATALOGUE_SCHEMA
 from listing2vec.core.errors import InputError
@@ -13,11 +11,12 @@ from listing2vec.core.settings import Settings
 from listing2vec.core.settings.logs import EventSettings
 from listing2vec.logs.batches import Batch, Wanted, located
 from listing2vec.logs.catalogue import catalogue_file_settings
-from listing2vec.logs.cleaning import event_keys
+from listing2vec.logs.cleaning import COLUMNS, event_keys
 from listing2vec.logs.formats import read_batches, readable
 from listing2vec.logs.names import bind, sought
 from listing2vec.logs.sources import find_sources
 from listing2vec.logs.synonyms import guess_columns, guess_types, known_names
+from listing2vec.logs.texts import tally
 
 _SAMPLED_FILES = 20
 _SAMPLED_ROWS = 2_000_000
@@ -72,10 +71,7 @@ def survey(patterns: Sequence[str], catalogue: str | None, settings: Settings) -
         listings = _columns([catalogue], file_settings, CATALOGUE_SCHEMA.names, given, "listings")
     if settings.events.format == "sessions":
         return Survey(None, listings)
-    # Where a catalogue has an attribute, the events' column of that name adds little but risk.
-    carried = [n for n in c.ATTRIBUTES if not (listings and n in listings.guessed)]
-    ours = [*c.EVENT_COLUMNS, *carried]
-    events = _columns(patterns, settings.events, ours, settings.events.columns, "events")
+    events = _columns(patterns, settings.events, COLUMNS, settings.events.columns, "events")
     if len(events.header) == 1 and not events.guessed:
         return Survey(None, listings)
     if c.EVENT not in events.guessed:
@@ -107,8 +103,7 @@ def _event_values(
     for batch in _sample(patterns, settings, Wanted(sought(mapping, mapping)), _SAMPLED_ROWS):
         for their in bind(batch.header, [c.EVENT], mapping).values():
             with located(f"Column {their}"):
-                counts = pc.value_counts(event_keys(batch.cells[their])).to_pylist()
-            values.update({pair["values"]: pair["counts"] for pair in counts})
+                values.update(tally(event_keys(batch.cells[their])))
     return values
 
 

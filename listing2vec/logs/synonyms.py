@@ -33,9 +33,10 @@ _COLUMNS = {
 _IN_A_CATALOGUE = {c.LISTING_ID: "id", c.TITLE: "name", c.LISTING_TYPE: "type"}
 _IN_EVENTS = {c.EVENT: "type"}
 _EVENTS = {
-    None: r"remov|delet|cancel|refund|\bun|^search|\b(sort|filter|list)\b",
+    None: r"remov|delet|cancel|refund|start|begin|fail|\breview|\bun"
+    r"|^search|\b(sort|filter|list)\b",
     c.REJECT: r"reject|declin",
-    c.BOOK: r"book(?!mark)|purchas|\bbuy|\border|transaction|reserv|clickout",
+    c.BOOK: r"\bbook(?!mark)|purchas|\bbuy|\border|transaction|reserv|clickout",
     c.WISHLIST: r"wish|favou?rite|\bfav\b|\bsave|bookmark|\blike",
     c.INQUIRY: r"[ie]nquir|contact|message",
     c.IMPRESSION: r"impression|\bshown?\b",

@@ -1,5 +1,6 @@
 """Columns of ids, labels and lists of ids, from text or typed cells."""
 
+from collections import Counter
 from collections.abc import Collection
 from uuid import UUID
 
@@ -78,6 +79,12 @@ def to_id_lists(column: Column, separator: str | None = None) -> pa.Array:
     lengths = np.bincount(owners.to_numpy(), minlength=len(lists))
     offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
     return pa.ListArray.from_arrays(offsets, ids.drop_null(), mask=pa.array(lengths == 0))
+
+
+def tally(column: Column) -> Counter[str]:
+    """How often each value occurs."""
+    values, counts = pc.value_counts(column).flatten()
+    return Counter(dict(zip(values.to_pylist(), counts.to_pylist(), strict=True)))
 
 
 def _is_bare(text: pa.Array) -> bool:

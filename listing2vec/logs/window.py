@@ -17,9 +17,20 @@ _STRAY_GAP = timedelta(days=7)
 _STRAY_SHARE = 0.01
 
 
+@dataclass(frozen=True)
+class Span:
+    """The times with `start <= time < end`."""
+
+    start: datetime
+    end: datetime
+
+
+_ALWAYS = Span(datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC))
+
+
 @dataclass
 class Window:
-    """Keeps `start <= time < end`. Without `until`, these follow the events seen so far."""
+    """What the caller and `window_days` ask for."""
 
     since: datetime | None
     until: datetime | None
@@ -33,18 +44,13 @@ class Window:
         tomorrow = datetime.now(UTC) + _DAY
         return max(tomorrow, self.until or tomorrow)
 
-    @property
-    def start(self) -> datetime | None:
-        anchor = self.until or self._newest()
-        if self.days is None or anchor is None:
-            return self.since
-        start = anchor - timedelta(days=self.days)
-        return max(start, self.since or start)
-
-    @property
-    def end(self) -> datetime | None:
+    def span(self) -> Span:
+        """Without `until`, it follows the events seen so far."""
+        starts, end = [self.since or _ALWAYS.start], self.until or _ALWAYS.end
         newest = self._newest()
-        return newest + timedelta(microseconds=1) if newest else self.until
+        if self.days and (anchor := self.until or newest):
+            starts.append(anchor - timedelta(days=self.days))
+        return Span(max(starts), newest + timedelta(microseconds=1) if newest else end)
 
     def see(self, times: pa.ChunkedArray) -> None:
         if self.days is None or self.until is not None:
@@ -72,7 +78,7 @@ class Window:
             size = sum(source.size for source in group)
             # While little has been read, the newest event may be a stray in a partition of its own.
             settled = self.until is not None or size_read * 10 > size
-            start = self.start if settled else self.since
+            start = self.span().start if settled else self.since
             if (start and day + 2 * _DAY <= start) or (self.until and day - _DAY >= self.until):
                 continue
             size_read += size

@@ -49,6 +49,12 @@ def test_rows_equal_in_every_mapped_column_count_once(folder):
     assert log.rows.dropped == {"duplicate": 1}
 
 
+def test_a_missing_column_equals_an_empty_one(folder):
+    folder.write([HEADER, f"u,{START},A"], "1.csv")
+    folder.write([f"{HEADER},impressions,price,session_id", f"u,{START},A,,,"], "2.csv")
+    assert folder.read().rows.dropped == {"duplicate": 1}
+
+
 @given(
     st.lists(
         st.tuples(
