@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import numpy as np
 import pyarrow as pa
@@ -12,11 +12,17 @@ from listing2vec.core import columns as c
 from listing2vec.core.arrays import Floats
 from listing2vec.core.catalogue import CATALOGUE_SCHEMA, catalogue_of
 from listing2vec.core.errors import InputError, UnknownListing
+from listing2vec.features.type_space import TypeSpace
 from listing2vec.retrieval.exact import Found, Queries, unit
 from listing2vec.retrieval.filters import Eligible, Filters, given
 from listing2vec.retrieval.retriever import Retriever
 from listing2vec.store.store import Store
 from listing2vec.store.versions import StoredVersion
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from listing2vec.features.online import Records, Time
 
 _ROWS_A_BATCH = 1 << 19
 
@@ -47,6 +53,7 @@ class Model:
         self.manifest = stored.manifest
         self.retriever = Retriever.open(stored.folder)
         self.listings = self.retriever.listings
+        self.types = TypeSpace.open(stored.folder)
         self.vectors = self.listings.vectors
         """Unit vectors as served, smoothed and with cold-start rows: a read-only row per id."""
 
@@ -115,6 +122,34 @@ class Model:
         known = same_market and name in listings.market_labels
         market = listings.market_labels.code(str(name)) if known else -1
         return self._search(Queries.plain(vector), k, market, filters)
+
+    def features(
+        self,
+        history: "Records",
+        candidates: Iterable[str],
+        at: "Time | None" = None,
+        user: Mapping[str, Any] | None = None,
+    ) -> "pd.DataFrame":
+        """`listing_id` and the eight ranking features of each candidate, NaN where null.
+
+        `history` is one guest's events, of which those before `at` (by default, now) count.
+        `user` is the guest's row of the users file.
+        """
+        return self.feature_table(history, candidates, at, user).to_pandas()
+
+    def feature_table(
+        self,
+        history: "Records",
+        candidates: Iterable[str],
+        at: "Time | None" = None,
+        user: Mapping[str, Any] | None = None,
+    ) -> pa.Table:
+        """As `features`, in Arrow: `.to_pylist()` gives plain rows, with None where null."""
+        from listing2vec.features.definition import Features
+        from listing2vec.features.online import features_now
+
+        features, events = Features(self.listings, self.types), self.manifest.settings["events"]
+        return features_now(features, events, history, candidates, at, user)
 
     def cosine(self, first: str, second: str) -> float:
         return float(self.vectors[self._row(first)] @ self.vectors[self._row(second)])

@@ -1,0 +1,91 @@
+"""Guests' events as flat arrays, and the few array operations that features are built from."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from listing2vec.core import columns as c
+from listing2vec.core.arrays import Bools, Ints, Ragged
+from listing2vec.core.catalogue import codes
+
+SECOND = 1_000_000
+DAY = 86_400 * SECOND
+CANDIDATE = "candidate"
+"""The event type of a row that asks for features, and records nothing that the guest did."""
+_KINDS = (*c.EVENT_TYPES, CANDIDATE)
+
+
+@dataclass(frozen=True)
+class Activity:
+    """All the events of some guests, in order of guest and time. An event is its place here."""
+
+    table: pa.Table
+    """The events with the columns of `EVENT_SCHEMA`."""
+    guests: Ints
+    times: Ints
+    """Microseconds since 1970."""
+    kinds: Ints
+    listings: Ints
+    """Places in `listing_ids`, or -1."""
+    lists: Ragged
+    """Each event's `impressions`, as places in `listing_ids`."""
+    listing_ids: pa.Array
+
+    @classmethod
+    def of(cls, events: pa.Table) -> Self:
+        """Within one time, order is by `sequence`, then impressions first, then by arrival."""
+        # A user and an anonymous session may have the same id, and are two guests.
+        guests = 2 * codes(events[c.VISITOR]).astype(np.int64) + events[c.USER_ID].is_null()
+        times = np.asarray(events[c.TIMESTAMP].cast(pa.int64()))
+        kinds = np.asarray(pc.index_in(events[c.EVENT], pa.array(_KINDS)))
+        sequence = np.asarray(events[c.SEQUENCE].fill_null(np.iinfo(np.int64).max))
+        outcome = kinds != _KINDS.index(c.IMPRESSION)
+        order = np.lexsort((kinds, np.asarray(events[c.ARRIVAL]), outcome, sequence, times, guests))
+        table = events.take(order).combine_chunks()
+
+        lists = table[c.IMPRESSIONS].combine_chunks()
+        named = pa.concat_arrays([table[c.LISTING_ID].combine_chunks(), lists.flatten()])
+        encoded = named.dictionary_encode()
+        places = np.asarray(encoded.indices.fill_null(-1))
+        return cls(
+            table=table,
+            guests=guests[order],
+            times=times[order],
+            kinds=kinds[order],
+            listings=places[: len(table)],
+            lists=Ragged.of(places[len(table) :], np.asarray(lists.value_lengths().fill_null(0))),
+            listing_ids=encoded.dictionary,
+        )
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def events(self, kind: str) -> Ints:
+        return np.flatnonzero(self.kinds == _KINDS.index(kind))
+
+    def labels(self, column: str) -> Ints:
+        """A number for each event that is equal where the column is."""
+        return codes(self.table[column])
+
+
+def changes(*columns: Ints) -> Bools:
+    """Where a run of equal rows starts."""
+    starts = np.ones(len(columns[0]), bool)
+    starts[1:] = np.logical_or.reduce([column[1:] != column[:-1] for column in columns])
+    return starts
+
+
+def run_starts(starts: Bools) -> Ints:
+    """For each place, the place where its run starts."""
+    return np.flatnonzero(starts)[np.cumsum(starts) - 1]
+
+
+def first_equal(*columns: Ints) -> Ints:
+    """For each row, the place of the first row that equals it."""
+    order = np.lexsort(columns)
+    first = np.empty_like(order)
+    first[order] = order[run_starts(changes(*(column[order] for column in columns)))]
+    return first

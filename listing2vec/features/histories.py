@@ -1,0 +1,151 @@
+"""What is known of a guest at a moment. Every rule against leaks is in this file."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from listing2vec.core import columns as c
+from listing2vec.core.arrays import Ints, spans
+from listing2vec.features.activity import DAY, SECOND, Activity, changes, first_equal, run_starts
+from listing2vec.features.showings import Showings
+
+HISTORY = 14 * DAY
+LONG_CLICK_SECONDS = 60
+_FOR_EVER = np.iinfo(np.int64).max
+_PAIRS_A_BLOCK = 1 << 20
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Things that guests did to listings. One counts at the times with `known < time <= last`."""
+
+    guests: Ints
+    listings: Ints
+    known: Ints
+    last: Ints
+
+
+class Histories(NamedTuple):
+    """Facts of each kind, in the order of their events."""
+
+    clicks: Facts
+    long_clicks: Facts
+    skips: Facts
+    wishlists: Facts
+    inquiries: Facts
+    bookings: Facts
+    all_bookings: Facts
+    """These never expire: they make the guest's type."""
+
+    @classmethod
+    def of(cls, showings: Showings) -> Self:
+        activity = showings.activity
+        clicks = activity.events(c.CLICK)
+        dwell = np.asarray(activity.table[c.DWELL_SECONDS].fill_null(0))
+        long = clicks[dwell[clicks] > LONG_CLICK_SECONDS]
+        stay = np.round(np.minimum(dwell[long], HISTORY / SECOND) * SECOND).astype(np.int64)
+        return cls(
+            clicks=_recent(activity, clicks),
+            long_clicks=_recent(activity, long, known_after=stay),
+            skips=_skips(showings, clicks),
+            wishlists=_recent(activity, activity.events(c.WISHLIST)),
+            inquiries=_recent(activity, activity.events(c.INQUIRY)),
+            bookings=_recent(activity, activity.events(c.BOOK)),
+            all_bookings=all_bookings(activity),
+        )
+
+
+def all_bookings(activity: Activity) -> Facts:
+    events = activity.events(c.BOOK)
+    columns = activity.guests, activity.listings, activity.times
+    once = np.unique(first_equal(*(column[events] for column in columns)))
+    guests, listings, times = (column[events[once]] for column in columns)
+    return Facts(guests, listings, times, np.full(len(once), _FOR_EVER))
+
+
+def _recent(activity: Activity, events: Ints, known_after: Ints | int = 0) -> Facts:
+    times = activity.times[events]
+    listings = activity.listings[events]
+    return Facts(activity.guests[events], listings, times + known_after, times + HISTORY)
+
+
+def _skips(showings: Showings, clicks: Ints) -> Facts:
+    """What stood above a clicked result. It is known at the click, and ages with the page."""
+    activity = showings.activity
+    clicked = showings.answered_by(clicks)
+    clicks, clicked = clicks[clicked >= 0], clicked[clicked >= 0]
+    top = run_starts(changes(showings.pages))[clicked]
+    count = run_starts(changes(showings.pages, showings.positions))[clicked] - top
+    above, clicks, clicked = spans(top, count), clicks.repeat(count), clicked.repeat(count)
+    seen = showings.events[above] <= clicks
+    above, clicks, clicked = above[seen], clicks[seen], clicked[seen]
+    shown = activity.times[np.minimum(showings.events[above], showings.events[clicked])]
+    known = activity.times[clicks]
+    return Facts(activity.guests[clicks], showings.listings[above], known, shown + HISTORY)
+
+
+class Pairs(NamedTuple):
+    """Each fact beside each moment at which it counts, in the order of the facts."""
+
+    moments: Ints
+    facts: Ints
+
+
+@dataclass(frozen=True)
+class Reach:
+    """Fact `n` counts at the moments from `starts[n]` up to `stops[n]`."""
+
+    starts: Ints
+    stops: Ints
+
+    def pairs(self, block: range) -> Pairs:
+        """Those of a block of moments, which are numbered from its start."""
+        facts = np.flatnonzero((self.starts < block.stop) & (self.stops > block.start))
+        starts = np.maximum(self.starts[facts], block.start)
+        lengths = np.minimum(self.stops[facts], block.stop) - starts
+        return Pairs(spans(starts - block.start, lengths), facts.repeat(lengths))
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The times at which guests' features are wanted, in order of guest and time."""
+
+    guests: Ints
+    times: Ints
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def reach(self, facts: Facts) -> Reach:
+        starts = self._up_to(facts.guests, facts.known)
+        return Reach(starts, np.maximum(starts, self._up_to(facts.guests, facts.last)))
+
+    def blocks(self, reaches: list[Reach]) -> Iterator[range]:
+        """Runs of moments whose pairs fit in memory, however much one guest has done."""
+        size = len(self) + 1
+        steps = np.zeros(size, np.int64)
+        for reach in reaches:
+            steps += np.bincount(reach.starts, minlength=size)
+            steps -= np.bincount(reach.stops, minlength=size)
+        pairs = np.cumsum(np.cumsum(steps[:-1]))
+        borders = [*np.flatnonzero(changes(pairs // _PAIRS_A_BLOCK)).tolist(), len(self)]
+        return (range(start, stop) for start, stop in pairwise(borders))
+
+    def _up_to(self, guests: Ints, times: Ints) -> Ints:
+        """How many moments are of an earlier guest, or of this one and no later."""
+        return np.searchsorted(self._keys, self._key(guests, times), "right")
+
+    def _key(self, guests: Ints, times: Ints) -> Ints:
+        return guests * (len(self) + 1) + np.searchsorted(self._sorted_times, times, "right")
+
+    @cached_property
+    def _keys(self) -> Ints:
+        return self._key(self.guests, self.times)
+
+    @cached_property
+    def _sorted_times(self) -> Ints:
+        return np.sort(self.times)

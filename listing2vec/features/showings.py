@@ -1,0 +1,94 @@
+"""Which listings a guest was shown, and which showing each later event answers."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from listing2vec.core import columns as c
+from listing2vec.core.arrays import Ints, spans
+from listing2vec.features.activity import DAY, SECOND, Activity, changes, run_starts
+
+OUTCOME_WINDOW = 7 * DAY
+_LONGEST_SCROLL_PAUSE = 1800 * SECOND
+
+
+@dataclass(frozen=True)
+class Showings:
+    """A listing on a page of results, in order of page and position.
+
+    A page is one `impressions` list, or the `impression` rows of one search. It is known by its
+    first event.
+    """
+
+    activity: Activity
+    events: Ints
+    pages: Ints
+    listings: Ints
+    positions: Ints
+
+    @classmethod
+    def of(cls, activity: Activity) -> Self:
+        lists = activity.lists
+        rows, pages, positions = _impression_rows(activity)
+        events = np.concatenate([lists.owners, rows])
+        pages = np.concatenate([lists.owners, pages])
+        listings = np.concatenate([lists.flat, activity.listings[rows]]).astype(np.int64)
+        positions = np.concatenate([spans(np.ones_like(lists.lengths), lists.lengths), positions])
+        order = np.argsort((pages << 32) + positions, kind="stable")
+        return cls(activity, events[order], pages[order], listings[order], positions[order])
+
+    def __len__(self) -> int:
+        return len(self.events)
+
+    def answered_by(self, outcomes: Ints) -> Ints:
+        """For each event, the guest's latest showing of its listing within 7 days, or -1.
+
+        A row's own `impressions` come before its event.
+        """
+        if not len(self):
+            return np.full(len(outcomes), -1)
+        activity = self.activity
+        keys, showings = self._by_listing
+        listings = activity.listings[outcomes].astype(np.int64)
+        place = np.searchsorted(keys, listings * len(activity) + outcomes, "right") - 1
+        showing = showings[place]
+        shown = self.events[showing]
+        found = (
+            (place >= 0)
+            & (self.listings[showing] == listings)
+            & (activity.guests[shown] == activity.guests[outcomes])
+            & (activity.times[outcomes] - activity.times[shown] <= OUTCOME_WINDOW)
+        )
+        return np.where(found, showing, -1)
+
+    @cached_property
+    def _by_listing(self) -> tuple[Ints, Ints]:
+        return np.unique(self.listings * len(self.activity) + self.events, return_index=True)
+
+
+def _impression_rows(activity: Activity) -> tuple[Ints, Ints, Ints]:
+    """The events that show one listing each, with their pages and positions.
+
+    Rows of one `search_id` are a page, and without one so are rows of one time.
+    """
+    rows = activity.events(c.IMPRESSION)
+    rows = rows[activity.lists.lengths[rows] == 0]
+    if not len(rows):
+        return rows, rows, rows
+    searches = activity.labels(c.SEARCH_ID)[rows]
+    keys = [
+        np.where(searches < 0, activity.times[rows], 0),
+        searches,
+        activity.labels(c.SESSION_ID)[rows],
+        activity.guests[rows],
+    ]
+    order = np.lexsort(keys)
+    rows = rows[order]
+    starts = changes(*(key[order] for key in keys))
+    starts[1:] |= np.diff(activity.times[rows]) > _LONGEST_SCROLL_PAUSE
+    first = run_starts(starts)
+    given = np.asarray(activity.table[c.POSITION].take(rows), np.float64)
+    positions = np.where(np.isnan(given), 1 + np.arange(len(rows)) - first, given)
+    return rows, rows[first], positions.astype(np.int64)
