@@ -7,6 +7,7 @@ import typer
 from listing2vec.cli import (
     demo,
     exports,
+    features,
     init,
     query,
     report,
@@ -46,6 +47,7 @@ app.command()(tune.tune)
 app.command()(simulate.simulate)
 export.command()(exports.vectors)
 export.command()(exports.neighbours)
+export.command()(features.features)
 
 
 def _print_release(asked: bool) -> None:

@@ -1,0 +1,97 @@
+"""The rows of a feature export, computed for some guests at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+import pyarrow as pa
+
+from listing2vec.core import columns as c
+from listing2vec.core.arrays import Ragged
+from listing2vec.core.errors import InputError
+from listing2vec.core.events import EVENT_SCHEMA, EventLog
+from listing2vec.core.progress import progress
+from listing2vec.features.activity import CANDIDATE, DAY, changes
+from listing2vec.features.candidates import Candidates
+from listing2vec.features.definition import FEATURES
+from listing2vec.features.guests import EVENT_COLUMNS, by_guests
+from listing2vec.features.histories import HISTORY
+from listing2vec.features.searches import LABEL, LABEL_FINAL, Searches
+from listing2vec.features.showings import Showings
+from listing2vec.features.timeline import MODEL_VERSION, Timeline, microseconds
+from listing2vec.logs.database import Database, parquet_scan
+
+_KEYS = (c.SEARCH_ID, c.USER_ID, c.SESSION_ID, c.TIMESTAMP, c.LISTING_ID, c.POSITION)
+SEARCH_SCHEMA = pa.schema(
+    [
+        *map(EVENT_SCHEMA.field, _KEYS),
+        *((name, pa.float32()) for name in FEATURES),
+        (LABEL, pa.float64()),
+        (LABEL_FINAL, pa.bool_()),
+        (MODEL_VERSION, pa.string()),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Rows:
+    events: EventLog
+    database: Database
+    timeline: Timeline
+    session_gap: int
+
+    def of_searches(self, since: datetime | None, until: datetime | None) -> Iterator[pa.Table]:
+        """Tables of `SEARCH_SCHEMA`. A search's rows are together, in order of position."""
+        events = self.events
+        if c.IMPRESSIONS not in events.columns and not events.rows.events.get(c.IMPRESSION):
+            raise InputError(
+                "The events have no searches. Map `impression` under [events.types] or "
+                "`impressions` under [events.columns], or give your own rows with --candidates."
+            )
+        start = microseconds(since or events.first)
+        end = microseconds(until) if until else microseconds(events.last) + 1
+        total = sum(events.rows.events.values())
+        with progress("Computing features", None if since else total) as step:
+            for activity in by_guests(self.database, self._events_for(start)):
+                showings = Showings.of(activity)
+                searches = Searches.of(showings, self.session_gap)
+                times = activity.times[searches.events]
+                searches = searches.only((times >= start) & (times < end))
+                features = self.timeline.columns(showings, searches.events, searches.shown)
+                columns = searches.keys() | features | searches.outcomes(microseconds(events.last))
+                step.advance(len(activity), f"{self.timeline.coverage.rows:,} rows")
+                if len(searches.events):
+                    yield pa.table(columns, SEARCH_SCHEMA)
+
+    def of_candidates(self, given: Candidates) -> pa.Table:
+        """The given rows, with the features and the version."""
+        self.database.register("candidates", given.events)
+        start = int(np.asarray(given.events[c.TIMESTAMP].cast(pa.int64())).min())
+        # Where the log has no users, the candidates' `user_id` can only name sessions.
+        user = c.USER_ID if c.USER_ID in self.events.columns else "NULL::VARCHAR"
+        query = f"""
+            SELECT * REPLACE ({user} AS {c.USER_ID}) FROM candidates
+            UNION ALL BY NAME
+            {self._events_for(start)} AND {c.VISITOR} IN (SELECT {c.VISITOR} FROM candidates)
+        """
+        parts, places = [], []
+        with progress("Computing features", len(given.rows)) as step:
+            for activity in by_guests(self.database, query):
+                asked = activity.events(CANDIDATE)
+                starts = np.flatnonzero(changes(activity.guests[asked], activity.times[asked]))
+                listings = Ragged.of(activity.listings[asked], np.diff(starts, append=len(asked)))
+                showings = Showings.of(activity)
+                parts.append(pa.table(self.timeline.columns(showings, asked[starts], listings)))
+                places.append(np.asarray(activity.table[c.ARRIVAL])[asked])
+                step.advance(len(asked))
+        added = pa.concat_tables(parts).take(np.argsort(np.concatenate(places)))
+        names = [*given.rows.column_names, *added.column_names]
+        return pa.table([*given.rows.columns, *added.columns], names)
+
+    def _events_for(self, start: int) -> str:
+        """SQL for the events that can bear on a row from `start` on."""
+        return f"""
+            SELECT {EVENT_COLUMNS} FROM {parquet_scan(self.events.folder)}
+            WHERE (epoch_us({c.TIMESTAMP}) >= {start - HISTORY - DAY} OR {c.EVENT} = '{c.BOOK}')
+        """

@@ -1,0 +1,124 @@
+"""Writing ranking features: for a log's searches, by day, or for a user's own rows."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from listing2vec.core import columns as c
+from listing2vec.core.errors import InputError
+from listing2vec.core.files import written_atomically
+from listing2vec.core.settings import Settings
+from listing2vec.features.candidates import read_candidates
+from listing2vec.features.coverage import Coverage
+from listing2vec.features.definition import FEATURES
+from listing2vec.features.rows import SEARCH_SCHEMA, Rows
+from listing2vec.features.timeline import Timeline, microseconds
+from listing2vec.logs.database import connect
+from listing2vec.logs.events import read_events
+from listing2vec.logs.sources import find_sources
+from listing2vec.store.store import Store
+
+logger = logging.getLogger(__name__)
+
+_DAY = timedelta(days=1)
+_MOST_DAYS = 200
+"""Each day's file is open until the end, and some systems allow only 256 open files."""
+
+
+@dataclass(frozen=True)
+class FeatureExport:
+    """Each method replaces its output as a whole, or on failure leaves it as it was."""
+
+    events: Sequence[str]
+    store: str
+    settings: Settings
+    users: str | None = None
+    version: str | None = None
+    """Pins one version, instead of the newest before each row."""
+
+    def searches(
+        self, out: str, since: datetime | None = None, until: datetime | None = None
+    ) -> Coverage:
+        """A row for each search with `since <= time < until` and each listing that it showed."""
+        _require_parquet(out)
+        with self._rows() as rows, _writer(out, SEARCH_SCHEMA) as file:
+            for table in rows.of_searches(since, until):
+                file.write_table(table)
+            if not rows.timeline.coverage.rows:
+                raise InputError("No search is in that period. Check --since and --until.")
+        return rows.timeline.coverage
+
+    def days(self, out: str, first: date, last: date) -> Coverage:
+        """The same in `out/date=DAY/features.parquet`, by `events.timezone`, both ends included.
+
+        A day without searches gets a file without rows.
+        """
+        count = (last - first).days + 1
+        if not 0 < count <= _MOST_DAYS:
+            raise InputError(f"Cannot export {first} to {last}: give from 1 to {_MOST_DAYS} days.")
+        zone = ZoneInfo(self.settings.events.timezone)
+        midnights = [datetime.combine(first + n * _DAY, time(), zone) for n in range(count + 1)]
+        borders = [microseconds(midnight) for midnight in midnights]
+        paths = [f"{str(out).rstrip('/')}/date={m.date()}/features.parquet" for m in midnights[:-1]]
+        with self._rows() as rows, ExitStack() as stack:
+            files = [stack.enter_context(_writer(path, SEARCH_SCHEMA)) for path in paths]
+            for table in rows.of_searches(midnights[0], midnights[-1]):
+                days = np.searchsorted(borders, table[c.TIMESTAMP].cast(pa.int64()), "right") - 1
+                for day in np.unique(days):
+                    files[day].write_table(table.take(np.flatnonzero(days == day)))
+        if not rows.timeline.coverage.rows:
+            logger.warning("The events have no search from %s to %s.", first, last)
+        return rows.timeline.coverage
+
+    def candidates(self, location: str, out: str) -> Coverage:
+        """The rows of the file at `location`, in their order, with the features added."""
+        _require_parquet(out)
+        given = read_candidates(location, self.settings)
+        with self._rows() as rows:
+            table = rows.of_candidates(given)
+            with _writer(out, table.schema) as file:
+                file.write_table(table)
+        return rows.timeline.coverage
+
+    @contextmanager
+    def _rows(self) -> Iterator[Rows]:
+        settings = self.settings
+        timeline = Timeline(Store(self.store), self.version, self.users, settings)
+        if self.users is not None:
+            find_sources([self.users])
+        # The training window moves with the newest event, and a row's history must not.
+        whole = {"events": settings.events.model_copy(update={"window_days": None})}
+        if parent := settings.run.work_folder:
+            parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix="listing2vec-", dir=parent) as work:
+            events = read_events(self.events, settings.model_copy(update=whole), Path(work))
+            if dropped := events.rows.dropped:
+                reasons = "; ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
+                logger.info("Kept %s events, and dropped: %s.", f"{events.rows.kept:,}", reasons)
+            with connect(settings, Path(work)) as database:
+                yield Rows(events, database, timeline, settings.sessions.gap_microseconds)
+        timeline.warn()
+
+
+@contextmanager
+def _writer(location: str, schema: pa.Schema) -> Iterator[pq.ParquetWriter]:
+    repetitive = [name for name in schema.names if name not in FEATURES]
+    with (
+        written_atomically(location) as draft,
+        pq.ParquetWriter(draft, schema, use_dictionary=repetitive) as file,
+    ):
+        yield file
+
+
+def _require_parquet(out: str) -> None:
+    if not str(out).lower().endswith((".parquet", ".pq")):
+        raise InputError(f"Features are written as Parquet, so {out} must end in .parquet.")

@@ -1,0 +1,102 @@
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import listing2vec
+from listing2vec.features import guests, histories
+from listing2vec.features.definition import FEATURES
+from listing2vec.store.store import Store
+from tests.features import oracle
+from tests.features.logs import DAY, START, add_version, exported, random_log
+
+KEYS = ["user_id", "session_id", "timestamp", "listing_id", "position"]
+seeds = st.integers(0, 2**32)
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    store = tmp_path_factory.mktemp("store")
+    for seed, seconds in enumerate([0, 14 * DAY + 60, 7 * DAY + 1, 7 * DAY + 1]):
+        add_version(store, seconds, seed)
+    return store
+
+
+@pytest.fixture(scope="module")
+def models(store):
+    names = [version.name for version in Store(store).versions()]
+    return {name: listing2vec.load(store, name) for name in names}
+
+
+def export_of(log, store):
+    with TemporaryDirectory() as folder:
+        return exported(log, store, Path(folder))
+
+
+def sorted_rows(rows):
+    order = [*KEYS, *(name for name in ("label", "label_final") if name in rows)]
+    return rows.sort_values(order).reset_index(drop=True)
+
+
+@settings(max_examples=20)
+@given(seeds)
+def test_the_export_agrees_with_the_obvious_implementation(store, models, seed):
+    log = random_log(seed)
+    expected = pd.DataFrame(oracle.export(log, list(models.values())))
+    expected["timestamp"] = pd.to_datetime(expected["timestamp"], unit="s", utc=True)
+    rows = export_of(log, store)[expected.columns]
+    pd.testing.assert_frame_equal(
+        sorted_rows(rows), sorted_rows(expected), check_dtype=False, atol=1e-5
+    )
+
+
+def test_random_logs_reach_every_feature_and_label(store):
+    rows = export_of(random_log(0, size=400), store)
+    assert rows[list(FEATURES[:7])].notna().any().all()
+    assert set(rows["label"]) == {1, -0.4, 0.25, 0.01, 0}
+
+
+@settings(max_examples=15)
+@given(seeds, st.sampled_from([7 * DAY + 61, 14 * DAY, 14 * DAY + 100, 15 * DAY + 1900]))
+def test_adding_later_events_never_changes_a_rows_features(store, seed, seconds):
+    log = random_log(seed, size=200)
+    # The searches at the very moment stay, so that events of that moment are among those added.
+    earlier = [
+        e
+        for e in log
+        if e["timestamp"] < START + seconds
+        or (e["timestamp"] == START + seconds and e["event"] == "impression")
+    ]
+    columns = [*KEYS, *FEATURES, "model_version"]
+    before = export_of(earlier, store)[columns]
+    after = export_of(log, store)[columns].drop_duplicates()
+    assert before.merge(after, how="left", indicator=True)["_merge"].eq("both").all()
+
+
+@settings(max_examples=4)
+@given(seeds)
+def test_online_features_equal_the_exports(store, models, seed):
+    log = random_log(seed, size=80)
+    rows = export_of(log, store).dropna(subset="model_version")
+    searches = rows.groupby(["user_id", "session_id", "timestamp", "model_version"], dropna=False)
+    for (user, session, at, version), shown in searches:
+        guest = {"user_id": None, "session_id": session} if pd.isna(user) else {"user_id": user}
+        history = [e for e in log if guest.items() <= e.items()]
+        online = models[version].features(history, shown["listing_id"], at)
+        pd.testing.assert_frame_equal(
+            online, shown[online.columns].reset_index(drop=True), check_exact=True
+        )
+
+
+def test_the_size_of_groups_and_blocks_changes_nothing(store, monkeypatch):
+    log = random_log(1, size=300)
+    whole = export_of(log, store)
+    monkeypatch.setattr(guests, "_EVENTS_A_BATCH", 16)
+    monkeypatch.setattr(guests, "_SIZE_OF_A_GROUP", 20)
+    monkeypatch.setattr(histories, "_PAIRS_A_BLOCK", 50)
+    pd.testing.assert_frame_equal(
+        sorted_rows(export_of(log, store)), sorted_rows(whole), check_exact=True
+    )
