@@ -6,6 +6,7 @@ from typing import cast
 from zoneinfo import ZoneInfo
 
 import prefect
+from listing2vec_pipelines.nightly import retrain_and_export
 from listing2vec_pipelines.retrain import retrain
 from listing2vec_pipelines.server import lasting_server
 from prefect.deployments.runner import EntrypointType, RunnerDeployment
@@ -32,7 +33,8 @@ def serve_schedule(
     if features_out:
         parameters["features_out"] = _absolute(features_out)
     with lasting_server(port) as address:
-        deployment = retrain.to_deployment(
+        flow = retrain_and_export if features_out else retrain
+        deployment = flow.to_deployment(
             # A deployment for each store, so that two schedules can share a server.
             name=f"store-{digest(job.store)[:8]}",
             description=f"Publishes to {job.store}",

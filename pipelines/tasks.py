@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from prefect import State, task
 from prefect.cache_policies import NO_CACHE
@@ -13,10 +13,12 @@ from listing2vec.workflow.faults import is_passing
 
 logger = logging.getLogger("listing2vec.pipelines")
 
+T = TypeVar("T")
+
 RETRY_SECONDS: list[float] = [5, 30, 120]
 
 
-def as_task(name: str, step: Callable[[], object]) -> None:
+def as_task(name: str, step: Callable[[], T]) -> T:
     """Run the step as a task, which is tried again only after a passing fault."""
 
     # Prefect's cache would key on a path's text; the workflow's own fingerprint sees the files.
@@ -28,10 +30,10 @@ def as_task(name: str, step: Callable[[], object]) -> None:
         retry_delay_seconds=RETRY_SECONDS,
         retry_condition_fn=_worth_another_try,
     )
-    def perform() -> None:
-        step()
+    def perform() -> T:
+        return step()
 
-    perform()
+    return perform()
 
 
 @contextmanager

@@ -5,9 +5,6 @@ import shlex
 import shutil
 import sys
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from listing2vec.cli.query import print_neighbours
 from listing2vec.cli.run import Direct, run_jobs
@@ -15,25 +12,22 @@ from listing2vec.core import columns as c
 
 logger = logging.getLogger(__name__)
 
+_FOLDER = Path("demo")
 
-def demo(
-    out: Annotated[
-        Path, typer.Option(metavar="DIR", help="Where the simulated files and the store go.")
-    ] = Path("demo"),
-    direct: Direct = False,
-) -> None:
-    """Simulate a small marketplace, run on it, and show a listing beside its neighbours."""
+
+def demo(direct: Direct = False) -> None:
+    """Simulate a marketplace in demo/, run on it, and show a listing beside its neighbours."""
     from listing2vec.logs.simulator import simulate
     from listing2vec.model import load
     from listing2vec.workflow.job import Job
 
-    logger.info("Simulating a marketplace in %s", out)
-    files = simulate(out)
+    logger.info("Simulating a marketplace in %s/", _FOLDER)
+    files = simulate(_FOLDER)
     job = Job(
         events=[str(files.events)],
         listings=str(files.listings),
         users=str(files.users),
-        store=str(out / "store"),
+        store=str(_FOLDER / "store"),
     )
     run_jobs([job], direct=direct)
 
@@ -42,7 +36,7 @@ def demo(
     print("\nThe most clicked listing of this simulated marketplace, and its neighbours:\n")
     print_neighbours(model, model.similar(most_clicked, k=8), most_clicked)
     print("\nTry next:")
-    store = f"--store {shlex.quote(job.store)}"
+    store = f"--store {job.store}"
     for command in (
         f"similar {most_clicked} --any-market --max-price 100 {store}",
         f"report {store}",

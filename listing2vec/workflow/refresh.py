@@ -1,6 +1,5 @@
 """Publishing the served version's training again, with a newer catalogue."""
 
-import shutil
 import time
 from datetime import UTC, datetime
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from listing2vec.core.settings import Settings, checked
 from listing2vec.evaluation.drift import neighbours_kept
 from listing2vec.evaluation.report import write_report
+from listing2vec.features.types import carry_types, catalogue_columns
 from listing2vec.logs.catalogue import read_catalogue
 from listing2vec.retrieval.build import rebuild
 from listing2vec.store.manifest import Manifest
@@ -61,11 +61,10 @@ def _inherited(served: Manifest, given: Settings) -> Settings:
 
 def _rebuilt(draft: Path, served: StoredVersion, listings: str, settings: Settings) -> Manifest:
     started = time.monotonic()
-    catalogue = read_catalogue(listings, settings)
+    catalogue = read_catalogue(listings, settings, extra=catalogue_columns(settings))
     device = choose_device(settings.train.model_copy(update={"device": "auto", "backend": "auto"}))
     retrieval = rebuild(draft, served.folder, catalogue, settings, device=device)
-    for path in served.folder.glob("types*"):
-        shutil.copyfile(path, draft / path.name)
+    carry_types(draft, served.folder, catalogue)
     created = datetime.now(UTC)
     return served.manifest.model_copy(
         update={

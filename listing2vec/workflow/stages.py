@@ -19,6 +19,7 @@ from listing2vec.evaluation.evaluate import evaluate as assess
 from listing2vec.evaluation.gate import judge
 from listing2vec.evaluation.holdout import training_part
 from listing2vec.evaluation.report import write_report
+from listing2vec.features.types import catalogue_columns, train_types
 from listing2vec.logs.catalogue import read_catalogue
 from listing2vec.logs.events import read_events
 from listing2vec.model import Model
@@ -90,7 +91,8 @@ def read(run: Run) -> None:
         run.journal.events = read_events(
             job.events, settings, folder, until=job.until, rejects=rejects
         )
-    catalogue = read_catalogue(job.listings, settings, run.journal.events)
+    extra = catalogue_columns(settings)
+    catalogue = read_catalogue(job.listings, settings, run.journal.events, extra=extra)
     pq.write_table(catalogue, run.path("catalogue.parquet"))
     if run.backfill:
         logger.warning(
@@ -144,6 +146,11 @@ def index(run: Run) -> None:
     )
 
 
+def types(run: Run) -> None:
+    work = run.workspace.emptied("types")
+    train_types(run.draft, run.journal.events, run.catalogue(), run.job.users, run.settings, work)
+
+
 def gate(run: Run) -> None:
     journal, rival = run.journal, run.rival
     assert journal.funnel
@@ -182,7 +189,7 @@ def publish(run: Run) -> None:
 
 
 Stage = Callable[[Run], None]
-STAGES: tuple[Stage, ...] = (read, sessions, trial, evaluate, train, index, gate, report, publish)
+STAGES = (read, sessions, trial, evaluate, train, index, types, gate, report, publish)
 
 
 def _train(run: Run, sessions: Sessions, name: str) -> None:

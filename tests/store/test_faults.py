@@ -57,6 +57,7 @@ def store(tmp_path):
     return Store(tmp_path / "store")
 
 
+@pytest.mark.slow
 def test_a_writer_killed_at_any_step_of_publishing_or_pruning_does_no_harm(tmp_path, request):
     (tmp_path / "stores").mkdir()
     subprocess.run(

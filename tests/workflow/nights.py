@@ -1,0 +1,41 @@
+"""A small simulated marketplace, and quick jobs over it."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from listing2vec.logs.simulator import Simulation, simulate
+from listing2vec.store.store import Store
+from listing2vec.workflow.job import Job
+
+END = datetime(2026, 3, 11, tzinfo=UTC)
+QUICK = ["train.dim=32", "train.epochs=3", "train.threads=1", "run.stale_hours=1e9"]
+IMPOSSIBLE_GATE = ["gate.min_cases=1", "gate.min_lift_over_chance=1000"]
+
+
+def days_before_end(days):
+    return END - timedelta(days=days)
+
+
+@dataclass
+class Site:
+    files: Simulation
+    store: Store
+
+    @classmethod
+    def make(cls, folder: Path):
+        files = simulate(folder / "input", listings=200, events=12_000, markets=2, days=10, end=END)
+        return cls(files, Store(folder / "store"))
+
+    def job(self, *overrides, **fields):
+        given = {"events": [str(self.files.events)], "listings": str(self.files.listings)}
+        return Job(store=self.store.location, overrides=[*QUICK, *overrides], **given | fields)
+
+    def arguments(self, *overrides):
+        """The same job, as a command's arguments."""
+        sets = [word for setting in [*QUICK, *overrides] for word in ("--set", setting)]
+        files = [str(self.files.events), "--listings", str(self.files.listings)]
+        return [*files, "--store", self.store.location, *sets]
+
+    def statuses(self):
+        return [version.status for version in self.store.versions()]
