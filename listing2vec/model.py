@@ -13,7 +13,7 @@ from listing2vec.core.arrays import Floats
 from listing2vec.core.catalogue import CATALOGUE_SCHEMA, catalogue_of
 from listing2vec.core.errors import InputError, UnknownListing
 from listing2vec.features.type_space import TypeSpace
-from listing2vec.retrieval.exact import Found, Queries, unit
+from listing2vec.retrieval.exact import Queries, Ranked, unit
 from listing2vec.retrieval.filters import Eligible, Filters, given
 from listing2vec.retrieval.retriever import Retriever
 from listing2vec.store.store import Store
@@ -160,8 +160,8 @@ class Model:
         vector = unit(np.array([-1, 1, 1]) @ self.vectors[rows])
         barred = np.full(3, -np.inf, np.float32)
         queries = Queries(vector[None], np.zeros(3, np.int64), rows, barred)
-        found = self._by_cosine.search(queries, Eligible(self.listings, -1), _checked(k))
-        return self._neighbours(found.first(), vector)
+        found = self._by_cosine.search_one(queries, Eligible(self.listings, -1), _checked(k))
+        return self._neighbours(found, vector)
 
     def explain(self, listing_id: str) -> str:
         """Where a listing's vector came from, or why it has none."""
@@ -203,14 +203,15 @@ class Model:
 
     def _search(self, queries: Queries, k: int, market: int, filters: Filters) -> list[Neighbour]:
         eligible = Eligible(self.listings, market, given(filters))
-        found = self.retriever.search(queries, eligible, _checked(k))
-        return self._neighbours(found.first(), unit(queries.vectors[0]))
+        found = self.retriever.search_one(queries, eligible, _checked(k))
+        return self._neighbours(found, unit(queries.vectors[0]))
 
-    def _neighbours(self, found: Found, vector: Floats) -> list[Neighbour]:
+    def _neighbours(self, found: Ranked, vector: Floats) -> list[Neighbour]:
         ids = self.listings.ids(found.rows.tolist())
         cosines = self.vectors.take(found.rows, axis=0).dot(vector)
         fields = zip(ids, found.scores.tolist(), cosines.tolist(), strict=True)
-        return list(map(Neighbour._make, fields))
+        # A third of the cost of Neighbour(*one), which shows in an answer from the table.
+        return [tuple.__new__(Neighbour, one) for one in fields]
 
 
 def _checked(k: int) -> int:

@@ -5,18 +5,17 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from listing2vec.evaluation.candidate import Candidate
+from listing2vec.evaluation.fitting import Fitter
 from listing2vec.evaluation.holdout import Cases, HeldOut
 from listing2vec.evaluation.metrics import Answers
-from listing2vec.evaluation.pools import Pools, fit_softmax
+from listing2vec.evaluation.pools import Pools
 from listing2vec.retrieval.blend import UNTUNED, Blend
 from listing2vec.retrieval.score import REPEAT_TERMS, weighted
 from listing2vec.retrieval.signals import LINK_TERMS, LISTING_TERMS
 
 _SMOOTHINGS = (0.0, 0.5, 1.5)
-_DECAYS = (0.45, 0.6, 0.75, 0.9)
+_DECAYS = (0.3, 0.5, 0.7, 0.85)
 _FEWEST_CASES = 200
-_FLOORS = {"cosine": 0.5}
-"""Keeps the vectors in the score, so that they order the listings that counts say nothing of."""
 _COUNTS_FIRST = {"link": {"share": 1e3}, "repeat": {"seen": 1e3, "recency": 1e3}}
 
 
@@ -52,16 +51,16 @@ def _fitted(
 
     terms = singles.terms(start.smoothing, start.decay)
     ranking = {name: terms[name] for name in ("cosine", *LISTING_TERMS, *LINK_TERMS)}
-    weights = fit_softmax(singles, ranking, _FLOORS).weights
+    weights = Fitter(singles, ranking).by_rank().weights
 
     def loss_at(decay: float) -> float:
         scores = weighted(histories.terms(start.smoothing, decay), weights, histories.rows.shape)
-        return fit_softmax(histories, {"scale": scores}, {}).loss
+        return Fitter(histories, {"scale": scores}).by_rank().loss
 
     decay = min(_DECAYS, key=loss_at)
     terms = revisits.terms(start.smoothing, decay)
     given = weighted(terms, weights, revisits.rows.shape)
-    weights |= fit_softmax(revisits, {n: terms[n] for n in REPEAT_TERMS}, {}, given).weights
+    weights |= Fitter(revisits, {n: terms[n] for n in REPEAT_TERMS}, given).by_rank().weights
     return Blend(
         smoothing=start.smoothing,
         decay=decay,

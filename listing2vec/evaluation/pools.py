@@ -1,11 +1,9 @@
-"""Fit the weights of the score: a softmax over each case's likeliest listings."""
+"""Each case's likeliest listings, with the terms of their scores: what weights are fitted on."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.optimize import minimize
 
 from listing2vec.core.arrays import Floats, Ints
 from listing2vec.evaluation.candidate import Candidate
@@ -14,7 +12,6 @@ from listing2vec.retrieval.blend import Blend
 from listing2vec.retrieval.score import Clicks
 
 _SIZE = 100
-_RIDGE = 0.05
 
 
 @dataclass(frozen=True)
@@ -62,43 +59,3 @@ class Pools:
     def _summed(self, cells: Ints, values: Floats) -> Floats:
         sums = np.bincount(cells + 1, values, self.rows.size + 1)[1:]
         return sums.reshape(self.rows.shape).astype(np.float32)
-
-
-@dataclass(frozen=True)
-class Fit:
-    weights: dict[str, float]
-    loss: float
-
-
-def fit_softmax(
-    pools: Pools,
-    terms: Mapping[str, Floats],
-    floors: Mapping[str, float],
-    given: Floats | float = 0,
-) -> Fit:
-    """Weights of `terms`, none under its floor, that added to `given` best predict the targets."""
-    features = np.stack(list(terms.values())).reshape(len(terms), -1)
-    means, spreads = features.mean(axis=1), features.std(axis=1) + 1e-3
-    features = (features - means[:, None]) / spreads[:, None]
-    base = np.where(pools.rows < 0, -np.inf, given)
-    targets = pools.rows == pools.cases.targets[:, None]
-
-    def loss_and_slope(scaled: Floats) -> tuple[float, Floats]:
-        scores = base + (scaled.astype(np.float32) @ features).reshape(base.shape)
-        scores -= scores.max(axis=1, keepdims=True)
-        chances = np.exp(scores, dtype=np.float32)
-        totals = chances.sum(axis=1, keepdims=True)
-        weights = scaled / spreads
-        loss = (
-            np.log(totals, dtype=float).sum() - scores[targets].sum() + _RIDGE * weights @ weights
-        )
-        slope = features @ (chances / totals - targets).ravel() + 2 * _RIDGE * weights / spreads
-        return loss / len(base), slope / len(base)
-
-    bounds = [
-        (floors.get(n, -np.inf) * spread, None) for n, spread in zip(terms, spreads, strict=True)
-    ]
-    best = minimize(
-        loss_and_slope, np.zeros(len(terms)), jac=True, bounds=bounds, options={"ftol": 1e-7}
-    )
-    return Fit(dict(zip(terms, (best.x / spreads).tolist(), strict=True)), best.fun)

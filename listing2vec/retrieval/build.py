@@ -15,6 +15,7 @@ from listing2vec.core.arrays import Floats, Ints, Ragged, spans
 from listing2vec.core.catalogue import aligned, rows_among
 from listing2vec.core.embeddings import Embeddings
 from listing2vec.core.errors import InputError, TrainingError
+from listing2vec.core.progress import progress
 from listing2vec.core.sessions import Sessions
 from listing2vec.core.settings import Settings
 from listing2vec.retrieval.annoy_index import Index
@@ -22,10 +23,9 @@ from listing2vec.retrieval.blend import PLAIN_COSINE, UNTUNED, Blend, RetrievalS
 from listing2vec.retrieval.cold_start import infer
 from listing2vec.retrieval.exact import unit
 from listing2vec.retrieval.listings import TOO_RARE_FILE, TRAINED, Listings, market_order
-from listing2vec.retrieval.retriever import SUMMARY_FILE, Retriever
+from listing2vec.retrieval.retriever import SUMMARY_FILE, TABLE_NAMES, Retriever
 from listing2vec.retrieval.score import Scorer
 from listing2vec.retrieval.signals import Signals, clicks_by_row
-from listing2vec.retrieval.table import write_table
 
 logger = logging.getLogger(__name__)
 
@@ -146,9 +146,9 @@ def _write(
     index = Index.build(folder, vectors, options.trees, settings.train.threads)
     recall = index.calibrate(vectors, options.recall)
     retriever = Retriever(listings, scorer, index, options.scan_limit, device=device)
-    write_table(folder, retriever, options.neighbours, same_market=True)
+    _write_table(folder, retriever, options.neighbours, same_market=True)
     if options.any_market_table and listings.markets.max() >= 0:
-        write_table(folder, retriever, options.neighbours, same_market=False)
+        _write_table(folder, retriever, options.neighbours, same_market=False)
 
     counts = pc.value_counts(listings.table[c.SOURCE]).to_pylist()
     summary = RetrievalSummary(
@@ -161,3 +161,12 @@ def _write(
     )
     (folder / SUMMARY_FILE).write_text(summary.model_dump_json(), encoding="utf-8")
     return summary
+
+
+def _write_table(folder: Path, retriever: Retriever, depth: int, same_market: bool) -> None:
+    """Each listing's neighbours, computed ahead by the path that answers live queries."""
+    everyone = Ragged.singles(np.arange(len(retriever.listings)))
+    with progress("Neighbour table", len(everyone)) as step:
+        table = retriever.for_histories(everyone, depth, same_market, step=step)
+    np.save(folder / f"{TABLE_NAMES[same_market]}.npy", table.rows)
+    np.save(folder / f"{TABLE_NAMES[same_market]}_scores.npy", table.scores)

@@ -1,7 +1,7 @@
 """Exact search: score every candidate and keep the best."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -35,12 +35,17 @@ class Queries:
         return len(self.vectors)
 
     def between(self, start: int, stop: int) -> Self:
-        if start == 0 and stop >= len(self):
-            return self
         own = slice(*self.owners.searchsorted([start, stop]))
         return type(self)(
             self.vectors[start:stop], self.owners[own] - start, self.rows[own], self.bonuses[own]
         )
+
+
+class Ranked(NamedTuple):
+    """The best rows of one query, best first."""
+
+    rows: Ints
+    scores: Floats
 
 
 @dataclass(frozen=True)
@@ -54,13 +59,8 @@ class Found:
     def nothing(cls, queries: int, k: int) -> Self:
         return cls(np.full((queries, k), -1, np.int32), np.full((queries, k), -np.inf, np.float32))
 
-    def first(self) -> "Found":
-        """The first query's answer alone, without its padding."""
-        real = self.rows[0] >= 0
-        return Found(self.rows[0][real], self.scores[0][real])
-
-    def put(self, queries: Ints | slice, found: "Found") -> None:
-        width = found.rows.shape[1]
+    def put(self, queries: Ints | slice | int, found: "Found | Ranked") -> None:
+        width = found.rows.shape[-1]
         self.rows[queries, :width] = found.rows
         self.scores[queries, :width] = found.scores
 
@@ -91,6 +91,22 @@ class Scan:
             block = queries.between(start, start + step)
             found.put(slice(start, start + step), self._best_of_block(block, k))
         return found
+
+    def best_of_one(self, query: Queries, k: int) -> Ranked:
+        """`best` for a live query, whose cost is mostly the number of NumPy calls."""
+        if not len(self.candidates):
+            return Ranked(self.candidates, self.prior)
+        scores = self.vectors.dot(query.vectors[0])
+        scores += self.prior
+        columns = self.candidates.searchsorted(query.rows)
+        present = self.candidates.take(columns, mode="clip") == query.rows
+        np.add.at(scores, columns[present], query.bonuses[present])
+        columns = scores.argpartition(-min(k, len(scores)))[-k:]
+        columns.sort()
+        columns = columns[(-scores[columns]).argsort(kind="stable")]
+        if scores[columns[-1]] == -np.inf:
+            columns = columns[scores[columns] > -np.inf]
+        return Ranked(self.candidates[columns], scores[columns])
 
     def scores(self, queries: Queries) -> Floats:
         """The whole matrix of queries by candidates."""

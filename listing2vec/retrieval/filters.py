@@ -1,7 +1,6 @@
 """Which listings a query may return."""
 
 from collections.abc import Iterable
-from numbers import Real
 from typing import Any, TypedDict, cast
 
 import numpy as np
@@ -25,7 +24,9 @@ class Filters(TypedDict, total=False):
 
 _KINDS: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(["market", "listing_type"], (str, "a string")),
-    **dict.fromkeys(["min_price", "max_price", "min_capacity"], (Real, "a number")),
+    **dict.fromkeys(
+        ["min_price", "max_price", "min_capacity"], (int | float | np.number, "a number")
+    ),
     **dict.fromkeys(["allow", "exclude"], (Iterable, "a list of ids")),
 }
 
@@ -53,9 +54,15 @@ class Eligible:
         self.span = listings.market_span(market)
         self._allowed = self._rows_of(filters.get("allow"))
         self._excluded = self._rows_of(filters.get("exclude"))
+        self._rows: Ints | None = None
 
     def rows(self) -> Ints:
         """All of them, in ascending order."""
+        if self._rows is None:
+            self._rows = self._find_rows()
+        return self._rows
+
+    def _find_rows(self) -> Ints:
         if self._allowed is not None:
             return self.among(self._allowed)
         rows = self._have_attributes(self.span).nonzero()[0] + self.span.start

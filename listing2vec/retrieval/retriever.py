@@ -8,9 +8,11 @@ from typing import Self
 import numpy as np
 
 from listing2vec.core.arrays import Floats, Ints, Ragged, mapped
+from listing2vec.core.cpus import in_threads, usable_cpus
+from listing2vec.core.progress import Progress
 from listing2vec.retrieval.annoy_index import Index
 from listing2vec.retrieval.blend import PLAIN_COSINE, RetrievalSummary
-from listing2vec.retrieval.exact import Found, Queries, Scan
+from listing2vec.retrieval.exact import Found, Queries, Ranked, Scan
 from listing2vec.retrieval.filters import Eligible, Filters
 from listing2vec.retrieval.listings import Listings
 from listing2vec.retrieval.score import Scorer
@@ -19,7 +21,7 @@ SUMMARY_FILE = "retrieval.json"
 TABLE_NAMES = {True: "market_neighbours", False: "any_neighbours"}
 """File stems of the neighbour tables, by `same_market`."""
 _ANNOY_CANDIDATES_PER_RESULT = 4
-_QUERIES_AT_ONCE = 4096
+_QUERIES_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,7 @@ class Retriever:
         """The same listings, ranked by cosine alone."""
         return replace(self, scorer=Scorer.of(self.vectors, None, PLAIN_COSINE), tables={})
 
-    def similar(self, row: int, k: int, same_market: bool, filters: Filters) -> Found:
-        """One listing's neighbours, as one line with no padding."""
+    def similar(self, row: int, k: int, same_market: bool, filters: Filters) -> Ranked:
         own = int(self.listings.markets[row])
         if (name := filters.get("market")) is not None:
             same_market = own >= 0 and own == self.listings.market_labels.code(name)
@@ -63,23 +64,36 @@ class Retriever:
         if table is not None:
             rows, scores = table.rows[row], table.scores[row]
             if not filters and k <= len(rows) and rows[k - 1] >= 0:
-                return Found(rows[:k], scores[:k])
+                return Ranked(rows[:k], scores[:k])
         eligible = Eligible(self.listings, own if same_market else -1, filters)
         if table is not None:
             passing = eligible.passes(rows).nonzero()[0][:k]
             # Padding shows that the table holds every listing that there is to find.
             if len(passing) == k or rows[-1] < 0:
-                return Found(rows[passing], scores[passing])
-        return self.search(self.scorer.for_listing(row), eligible, k).first()
+                return Ranked(rows[passing], scores[passing])
+        return self.search_one(self.scorer.for_listing(row), eligible, k)
 
     def for_histories(
-        self, histories: Ragged, k: int, same_market: bool, exclude_seen: bool = True
+        self,
+        histories: Ragged,
+        k: int,
+        same_market: bool,
+        exclude_seen: bool = True,
+        step: Progress | None = None,
     ) -> Found:
-        """Answer many histories, each in the market of its last click. One click is `similar`."""
+        """Answer many histories on all cores, each in the market of its last click."""
         found = Found.nothing(len(histories), k)
-        for market, batch in self.batches(histories.last, same_market):
-            queries = self.scorer.for_histories(histories.take(batch), exclude_seen)
-            found.put(batch, self.search(queries, Eligible(self.listings, market), k))
+
+        def answer(batch: tuple[int, Ints]) -> int:
+            market, places = batch
+            queries = self.scorer.for_histories(histories.take(places), exclude_seen)
+            found.put(places, self.search(queries, Eligible(self.listings, market), k))
+            return len(places)
+
+        threads = usable_cpus() if self.device == "cpu" else 1
+        for done in in_threads(answer, self.batches(histories.last, same_market), threads):
+            if step:
+                step.advance(done)
         return found
 
     def for_rows(self, rows: Ints, k: int, same_market: bool) -> Found:
@@ -98,28 +112,36 @@ class Retriever:
                 yield int(markets[places[0]]), places[start : start + _QUERIES_AT_ONCE]
 
     def search(self, queries: Queries, eligible: Eligible, k: int) -> Found:
-        wide = eligible.span.stop - eligible.span.start > self.scan_limit
-        if self.index is None or not wide or eligible.filters:
-            rows = eligible.rows()
-            if self.index is None or len(rows) <= self.scan_limit:
-                return self._scan(rows).best(queries, k)
-        found = Found.nothing(len(queries), min(k, len(self.listings)))
+        if (rows := self._few_enough(eligible)) is not None:
+            return self._scan(rows).best(queries, k)
+        found = Found.nothing(len(queries), k)
         for n in range(len(queries)):
-            query = queries.between(n, n + 1)
-            rows = self._candidates(self.index, query, eligible, k)
-            found.put(slice(n, n + 1), Scan(self.vectors, self.scorer.prior, rows).best(query, k))
+            found.put(n, self.search_one(queries.between(n, n + 1), eligible, k))
         return found
+
+    def search_one(self, query: Queries, eligible: Eligible, k: int) -> Ranked:
+        if (rows := self._few_enough(eligible)) is None:
+            rows = self._candidates(query, eligible, k)
+        return Scan(self.vectors, self.scorer.prior, rows).best_of_one(query, k)
 
     @property
     def vectors(self) -> Floats:
         return self.scorer.vectors
 
-    def _candidates(self, index: Index, query: Queries, eligible: Eligible, k: int) -> Ints:
+    def _few_enough(self, eligible: Eligible) -> Ints | None:
+        """The eligible rows, unless they are too many to scan."""
+        if self.index is None or eligible.span.stop - eligible.span.start <= self.scan_limit:
+            return eligible.rows()
+        if eligible.filters and len(rows := eligible.rows()) <= self.scan_limit:
+            return rows
+        return None
+
+    def _candidates(self, query: Queries, eligible: Eligible, k: int) -> Ints:
         """Annoy's nearest eligible listings, joined by the query's co-visits."""
         needed = k + np.count_nonzero(query.bonuses == -np.inf)
         asked = _ANNOY_CANDIDATES_PER_RESULT * needed
-        while asked <= self.scan_limit:
-            nearest = eligible.among(index.nearest(query.vectors[0], asked))
+        while self.index and asked <= self.scan_limit:
+            nearest = eligible.among(self.index.nearest(query.vectors[0], asked))
             if len(nearest) >= needed:
                 return np.union1d(nearest, eligible.among(query.rows))
             asked *= 8
