@@ -87,6 +87,14 @@ def add_api(app: FastAPI, watcher: Watcher) -> None:
         found = model.similar_to_new(attributes, query.k, query.same_market, **query.filters())
         return answer(model, neighbours=_records(found))
 
+    @app.post("/v1/features", response_model=schemas.FeatureRows)
+    def features(query: schemas.FeatureQuery) -> Response:
+        """The ranking features of each candidate, as the export gives them. Unknown is null."""
+        model = watcher.require().model
+        table = model.feature_table(query.history, query.candidates, query.at, query.user)
+        UNKNOWN_IDS.inc(sum(listing_id not in model for listing_id in query.candidates))
+        return answer(model, features=table.to_pylist())
+
     @app.get("/v1/model")
     async def model() -> Manifest:
         """The served version's manifest."""

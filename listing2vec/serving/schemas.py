@@ -1,6 +1,6 @@
 """What the API takes and gives, and its limits."""
 
-from typing import Annotated, Any, Final, Self
+from typing import Annotated, Any, Final, Self, cast
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, model_validator
 
@@ -11,6 +11,7 @@ MAX_K: Final = 1000
 MAX_ID_LENGTH: Final = 1000
 MAX_LIST: Final = 1000
 """Entries of a batch, a history, or the candidates to describe."""
+MAX_EVENTS: Final = 10_000
 MAX_FILTER_LIST: Final = 50_000
 MAX_BATCH_WORK: Final = 500_000
 """Of a batch: its ids, times the sum of `k` and the lengths of `allow` and `exclude`."""
@@ -43,11 +44,9 @@ class Search(Arguments):
     allow: FilterIds | None = Field(None, description="Only these, such as the available ones.")
     exclude: FilterIds | None = Field(None, description="Never these.")
 
-    def filters(self) -> Any:
-        return {name: getattr(self, name) for name in self.model_fields_set & _FILTERS}
-
-
-_FILTERS = set(Filters.__annotations__)
+    def filters(self) -> Filters:
+        given = self.model_fields_set & Filters.__optional_keys__
+        return cast(Filters, {name: getattr(self, name) for name in given})
 
 
 def _example(**body: Any) -> ConfigDict:
@@ -97,6 +96,21 @@ class NewListing(Search):
     attributes: Attributes
 
 
+class FeatureQuery(Arguments):
+    model_config = _example(
+        history=[{"listing_id": "L000042", "timestamp": "2026-03-01T18:30:00Z", "event": "click"}],
+        candidates=["L000043", "L000044"],
+        at="2026-03-01T18:35:00Z",
+    )
+
+    history: list[dict[str, Any]] = Field(
+        max_length=MAX_EVENTS, fail_fast=True, description="One guest's events, as in the log."
+    )
+    candidates: ListingIds
+    at: str | int | FiniteFloat | None = Field(None, description="The search's time, or now.")
+    user: dict[str, Any] | None = Field(None, description="The guest's row of the users file.")
+
+
 class Answer(BaseModel):
     version: str
 
@@ -123,6 +137,12 @@ class BatchEntry(BaseModel):
 
 class Batch(Answer):
     results: list[BatchEntry]
+
+
+class FeatureRows(Answer):
+    features: list[dict[str, str | float | None]] = Field(
+        description="For each candidate, in order: `listing_id` and the eight features."
+    )
 
 
 class Failure(BaseModel):

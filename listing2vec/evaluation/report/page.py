@@ -26,14 +26,13 @@ def write_report(folder: Path, manifest: Manifest, earlier: Sequence[Manifest] =
         projection.save(folder)
 
     ranks = [r for r in manifest.metrics.booked_ranks if r.clicks_left] if manifest.metrics else []
-    by_candidates = [[r for r in ranks if r.candidates == kind] for kind in ("search", "market")]
     newest_first = sorted(earlier, key=lambda version: version.created, reverse=True)
     page = _templates().get_template("report.html")
     text = page.render(
         manifest=manifest,
         earlier=newest_first[:_EARLIER_VERSIONS],
         loss=plots.loss_curve(manifest.training.losses),
-        booked=[plots.booked_rank(curves) for curves in by_candidates if curves],
+        booked=plots.booked_rank(ranks) if ranks else None,
         projection=projection,
         maps=plots.tsne_maps(projection, listings) if projection else [],
         cosines=cosines_by_attribute(listings),

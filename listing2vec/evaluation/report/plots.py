@@ -64,7 +64,7 @@ def tsne_maps(projection: Projection, listings: Listings) -> list[Plot]:
     for title, groups, colours in [
         ("By market", markets, _DISTINCT),
         ("By type", types, _DISTINCT),
-        ("By price", Groups.price_bands(listings.prices[rows]), _ORDERED),
+        ("By price", Groups.price_bands(listings, rows), _ORDERED),
     ]:
         if groups.names:
             legend = list(zip(groups.names, colours, strict=False))

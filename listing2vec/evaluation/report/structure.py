@@ -41,14 +41,17 @@ class Groups:
         return cls(names.to_pylist(), np.asarray(pc.index_in(column, names).fill_null(-1)))
 
     @classmethod
-    def price_bands(cls, prices: Floats) -> Self:
-        known = np.isfinite(prices)
-        if not known.any():
-            return cls([], np.full(len(prices), -1))
+    def price_bands(cls, listings: Listings, rows: Ints) -> Self:
+        """The edges come from a sample of their own, so that every plot has the same."""
+        typical = listings.prices[sample(listings.trained_rows, _PAIRS)]
+        typical = typical[np.isfinite(typical)]
+        if not len(typical):
+            return cls([], np.full(len(rows), -1))
         shares = np.linspace(0, 1, _PRICE_BANDS + 1)
-        edges = np.unique(np.quantile(prices[known], shares, method="nearest"))
+        edges = np.unique(np.quantile(typical, shares, method="nearest"))
         names = [f"{_price(low)} to {_price(high)}" for low, high in pairwise(edges)]
-        return cls(names, np.where(known & bool(names), edges[1:-1].searchsorted(prices), -1))
+        prices = listings.prices[rows]
+        return cls(names, np.where(np.isfinite(prices), edges[1:-1].searchsorted(prices), -1))
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,7 @@ def cosines_by_attribute(listings: Listings) -> dict[str, Cosines]:
     rows = pairs.ravel()
     attributes = {
         "Type": Groups.commonest(listings.table[c.LISTING_TYPE].take(rows), 6),
-        "Price": Groups.price_bands(listings.prices[rows]),
+        "Price": Groups.price_bands(listings, rows),
     }
     found = {name: _mean_cosines(groups, cosines) for name, groups in attributes.items()}
     return {name: means for name, means in found.items() if means}

@@ -13,27 +13,26 @@ export const nameOf = (listing) => listing.title || listing.listing_id;
 export const number = (value) => value.toLocaleString(undefined, { maximumFractionDigits: 2 });
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 
-export function factsOf({ market, listing_type, capacity }) {
-  return [market, listing_type, capacity && counted(capacity, "guest")].filter(Boolean).join(" · ");
-}
+export const joined = (...parts) => parts.filter(Boolean).join(" · ");
+export const guestsOf = ({ capacity }) => capacity && counted(capacity, "guest");
 
 const link = (href, attributes, text) => element("a", { href, "data-view": "", ...attributes }, text);
 const badge = (kind, text, title = "") => element("span", { class: `badge ${kind}`, title }, text);
 
-function card(listing, { rank, href, badges = [], figures, action }) {
+function card(listing, { rank, href, move, figures, action }) {
   const { listing_id: id, price, cold_start, source, active } = listing;
   const name = link(href, { class: "name", dir: "auto", title: nameOf(listing) }, nameOf(listing));
   return element("li", { class: "card", "data-id": id },
     element("div", { class: "top" }, rank && element("span", { class: "rank" }, String(rank)), name),
-    element("div", { class: "facts" }, factsOf(listing)),
+    element("div", { class: "facts" }, joined(listing.market, listing.listing_type)),
     element("div", { class: "row" },
-      price !== null && element("b", { class: "price", title: "Price" }, number(price)),
+      price !== null && element("b", { class: "price" }, number(price)),
+      element("span", { class: "facts" }, guestsOf(listing)),
       cold_start && badge("cold", "cold start", `Never trained. Its vector's rule: ${source}`),
       active === false && badge("", "inactive"),
-      ...badges,
     ),
     element("div", { class: "figures" }, figures),
-    element("div", { class: "row last" }, element("code", {}, listing.title && id), action),
+    element("div", { class: "row" }, element("code", {}, listing.title && id), move, action),
   );
 }
 
@@ -51,13 +50,13 @@ export function neighbourCard(listing, place, before) {
   const id = listing.listing_id;
   const was = before.indexOf(id);
   const moved = `${was > place ? "▲" : "▼"} ${Math.abs(was - place)}`;
-  const change = was < 0 ? badge("up", "new", "Not in the previous answer")
+  const change = was < 0 ? badge("up", "▲ in", "Not in the last answer")
     : was !== place && badge(was > place ? "up" : "", moved, `Was number ${was + 1}`);
   const label = `Start here: ${nameOf(listing)}`;
   return card(listing, {
     rank: place + 1,
     href: linkAfterClick(id),
-    badges: before.length ? [change] : [],
+    move: before.length && change,
     figures: `score ${listing.score.toFixed(2)} · cosine ${listing.cosine.toFixed(2)}`,
     action: link(linkTo({ ids: [id] }), { class: "quiet", "aria-label": label }, "Start here"),
   });

@@ -1,6 +1,6 @@
 // Draws the view that the address names, and turns each action into a new address.
 
-import { chip, counted, factsOf, matchCard, nameOf, neighbourCard, number } from "./cards.js";
+import { chip, counted, guestsOf, joined, matchCard, nameOf, neighbourCard, number } from "./cards.js";
 import { drawPlaces, drawTsne } from "./maps.js";
 import { ask, call, hasToken, keepToken } from "./server.js";
 import { FILTERS, currentView, linkTo } from "./view.js";
@@ -70,7 +70,7 @@ function showNeighbours(answer, { ids, anyMarket, filters }) {
   shown = answer;
   document.title = `${nameOf(last)} · listing2vec`;
   $("history").replaceChildren(...ids.map((id, place) => chip(id, place, known.get(id))));
-  $("about").textContent = [factsOf(last), price, answer.explanation].filter(Boolean).join(" · ");
+  $("about").textContent = joined(last.market, last.listing_type, guestsOf(last), price, answer.explanation);
   $("title").textContent = ids.length > 1 ? `Recommended after ${ids.length} clicks` : "Similar listings";
   $("hint").textContent = answer.listings.length
     ? "Click one, and the recommendations follow."
@@ -86,7 +86,9 @@ function showNeighbours(answer, { ids, anyMarket, filters }) {
 function showProblem(error) {
   const locked = error.status === 401;
   shown = NOTHING;
-  $("answer").hidden = true;
+  // The filters stay, since one of them may be the cause.
+  $("answer").hidden = error.status !== 422;
+  $("cards").replaceChildren();
   $("token").hidden = !locked;
   $("problem").hidden = locked && !hasToken();
   $("problem").textContent = locked ? "That is not the server's token." : error.message;

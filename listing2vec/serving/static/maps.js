@@ -43,17 +43,33 @@ function linked(listing, attributes, ...children) {
   return shape("a", { ...link, ...attributes }, shape("title", {}, nameOf(listing)), ...children);
 }
 
+// The first spot on a spiral from `point` where a label covers none of those in `taken`.
+function freeSpot([x, y], taken) {
+  for (let step = 0; ; step++) {
+    const reach = 3 * Math.sqrt(step);
+    const spot = [x + reach * Math.cos(2.4 * step), y + reach * Math.sin(2.4 * step)];
+    const inside = spot[0] > 9 && spot[0] < WIDTH - 9 && spot[1] > 9 && spot[1] < HEIGHT - 9;
+    const free = inside && taken.every(([u, v]) => Math.hypot(u - spot[0], v - spot[1]) > 16);
+    if (free || reach > HEIGHT) return spot;
+  }
+}
+
 function markers({ history, listings }, where, frame, labelled) {
+  const taken = [];
   const marker = (listing, kind, r, label) => {
     if (!where(listing)) return [];
-    const at = { class: `marker ${kind}`, transform: `translate(${frame.place(where(listing))})` };
-    return linked(listing, at, shape("circle", { r }), shape("text", {}, label));
+    const point = frame.place(where(listing));
+    const [x, y] = label && kind !== "clicked" ? freeSpot(point, taken) : point;
+    taken.push([x, y]);
+    const leader = shape("line", { x2: point[0] - x, y2: point[1] - y });
+    const at = { class: `marker ${kind}`, transform: `translate(${x} ${y})` };
+    return linked(listing, at, leader, shape("circle", { r }), shape("text", {}, label));
   };
   const points = history.map(where).filter(Boolean).map(frame.place).join(" ");
-  const ranked = listings.flatMap((listing, n) =>
-    labelled && n < NUMBERED ? marker(listing, "", 9, n + 1) : marker(listing, "", 5, ""));
   const clicks = history.flatMap((listing, n) =>
     n === history.length - 1 ? marker(listing, "clicked", 9, "★") : marker(listing, "clicked", 6, ""));
+  const ranked = listings.flatMap((listing, n) =>
+    labelled && n < NUMBERED ? marker(listing, "", 9, n + 1) : marker(listing, "small", 5, ""));
   return [shape("polyline", { class: "trail", points }), ...ranked.reverse(), ...clicks];
 }
 
