@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from listing2vec.core import columns as c
 from listing2vec.core.catalogue import CATALOGUE_SCHEMA, aligned
-from listing2vec.core.errors import InputError
+from listing2vec.core.errors import InputError, SettingsError
 from listing2vec.core.events import EventLog
 from listing2vec.core.settings import Settings
 from listing2vec.core.settings.logs import EventSettings
@@ -58,6 +58,13 @@ def catalogue_file_settings(settings: Settings) -> EventSettings:
 
 def _read_file(location: str, settings: Settings, extra: Sequence[str]) -> pa.Table:
     mapping = settings.listings.columns
+    typed = [*settings.features.listing_columns, *settings.features.user_columns]
+    known = {*CATALOGUE_SCHEMA.names, *extra, *(name.removeprefix("mean_") for name in typed)}
+    if unknown := sorted(mapping.keys() - known):
+        raise SettingsError(
+            f"Unknown setting listings.columns.{unknown[0]}. Write ours = theirs, with one of "
+            f"features.listing_columns or these on the left: {', '.join(CATALOGUE_SCHEMA.names)}."
+        )
     ours = list(dict.fromkeys([*CATALOGUE_SCHEMA.names, *extra]))
     required = [c.LISTING_ID, *(our for our in ours if mapping.get(our))]
     wanted = Wanted(sought(ours, mapping))

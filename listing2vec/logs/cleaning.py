@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +25,8 @@ from listing2vec.logs.times import to_times
 COLUMNS = (*c.EVENT_COLUMNS, *c.ATTRIBUTES)
 
 _MEASURES = (c.SEQUENCE, c.DWELL_SECONDS, c.POSITION)
-_EARLIEST = datetime.fromisoformat("1970-01-01T00:00Z")
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_BEFORE_ANY_LOG = datetime(1980, 1, 1, tzinfo=UTC)
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,9 @@ def types_by_key(settings: EventSettings) -> dict[str, list[str]]:
 
 def event_keys(column: Column) -> pa.Array:
     """Event values in lower case, with an empty string for a missing one."""
-    distinct = to_text(column).fill_null("").dictionary_encode()
-    return pc.utf8_lower(pc.utf8_normalize(distinct.dictionary, "NFKC")).take(distinct.indices)
+    distinct = to_text(column).dictionary_encode(null_encoding="encode")
+    values = pc.utf8_normalize(distinct.dictionary.fill_null(""), "NFKC")
+    return pc.utf8_lower(values).take(distinct.indices)
 
 
 def clean(
@@ -121,8 +123,10 @@ def _faults(
 ) -> dict[str, Bools]:
     """Bad rows by reason. A row has only the first reason that applies."""
     times = ours.get(c.TIMESTAMP, pa.nulls(rows, EVENT_SCHEMA.field(c.TIMESTAMP).type))
+    # Beside real dates, a time near zero is a placeholder. A log may also count from zero.
+    dated = pc.any(pc.greater_equal(times, _BEFORE_ANY_LOG)).as_py()
     tests = {
-        rejects.BAD_TIME: pc.less(times, _EARLIEST).fill_null(True),
+        rejects.BAD_TIME: pc.less(times, _BEFORE_ANY_LOG if dated else _EPOCH).fill_null(True),
         rejects.FUTURE: pc.greater(times, horizon).fill_null(False),
         rejects.NO_LISTING: ~_has(ours, c.LISTING_ID, c.IMPRESSIONS, rows=rows),
     } | {f"unreadable {n}": unreadable(cells[n], ours[n]) for n in _MEASURES if n in ours}

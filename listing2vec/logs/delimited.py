@@ -1,23 +1,23 @@
 """CSV and TSV. Every cell is read as text, and nothing about a value is guessed here."""
 
 import csv
-import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import IO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from listing2vec.core.arrays import Bools
 from listing2vec.core.errors import InputError
 from listing2vec.core.settings.logs import EventSettings
 from listing2vec.logs import batches
 from listing2vec.logs.batches import Batch, PendingBatch, Wanted
+from listing2vec.logs.quotes import UnclosedQuote, unpadded, whole_rows
 from listing2vec.logs.sources import Source, open_text
 
 _SEPARATORS = ",\t;|"
@@ -32,7 +32,7 @@ class _Layout:
     header_line: int
     quoted: bool
     padded: bool
-    """A space follows each separator, which would hide an opening quote."""
+    """Whether a space follows each separator."""
 
 
 def read_delimited(
@@ -42,23 +42,27 @@ def read_delimited(
         head = list(islice(stream, _HEADER_SEARCH_LINES))
         if not "".join(head).strip():
             return
-        if "\0" in head[0]:
-            raise UnicodeError
         layout = _find_layout(head, wanted, settings.quoted)
+
+        def lines(characters: int, start: str = "") -> str:
+            text = start + stream.read(characters) + stream.readline()
+            return unpadded(text, layout.separator) if layout.padded else text
+
         line = layout.header_line + 1
-        text = "".join(head[layout.header_line :]) + _whole_lines(stream, batches.BATCH_CHARACTERS)
-        while True:
-            if layout.quoted and '"' in text:
-                text = _closing_quotes(text, stream, layout, source, line)
+        text = lines(batches.BATCH_CHARACTERS, "".join(head[layout.header_line :])) or "\n"
+        while text:
+            try:
+                if layout.quoted:
+                    text = whole_rows(text, partial(lines, _LONGEST_QUOTED_CELL), layout.separator)
+            except UnclosedQuote as quote:
+                raise InputError(
+                    f"{source.url}: Line {line + quote.lines_before} has an unclosed quote. Close "
+                    "it, or set events.quoted = false if quotes in this file are ordinary text."
+                ) from None
             count = text.count("\n")
             yield partial(_parse, text, layout, line, count)
             line += count
-            if not (text := _whole_lines(stream, batches.BATCH_CHARACTERS)):
-                return
-
-
-def _whole_lines(stream: IO[str], characters: int) -> str:
-    return stream.read(characters) + stream.readline()
+            text = lines(batches.BATCH_CHARACTERS)
 
 
 def _find_layout(head: list[str], wanted: Wanted, quoted: bool) -> _Layout:
@@ -80,45 +84,17 @@ def _find_layout(head: list[str], wanted: Wanted, quoted: bool) -> _Layout:
     elif body and header[-1:] == [""] and all(len(row) == len(header) - 1 for row in body):
         header = header[:-1]
     padded = head[index].count(separator + " ") == head[index].count(separator) > 0
-    return _Layout(separator, header, index + 1, quoted, padded)
+    return _Layout(separator, header, index + 1, quoted, quoted and padded)
 
 
 def _split(line: str, separator: str, quoted: bool) -> list[str]:
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    start = line[: csv.field_size_limit()]
-    cells = next(csv.reader([start], delimiter=separator, quoting=quoting, skipinitialspace=True))
-    return [cell.strip() for cell in cells]
-
-
-def _closing_quotes(text: str, stream: IO[str], layout: _Layout, source: Source, line: int) -> str:
-    """Extend `text` to the end of a row, or refuse a quote that would swallow other rows."""
-    separator = re.escape(layout.separator).replace("\\\t", "\t")
-    cell = (
-        rf'"(?:[^"]|"")*" *|"(?:[^"\n]|"")*"[^"{separator}\n][^{separator}\n]*'
-        rf'|[^"{separator}\n][^{separator}\n]*|'
+    reader = csv.reader(
+        [line[: csv.field_size_limit()]],
+        delimiter=separator,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=True,
     )
-    row = rf"(?:{cell})(?:{separator}(?:{cell}))*(?:\n|$)"
-
-    def unpadded(lines: str) -> str:
-        return re.sub(rf'({separator}) "(?!"[^{separator}\n])', r'\1"', lines)
-
-    prepare = unpadded if layout.padded else str
-    text = prepare(text)
-    if pc.match_substring_regex(text, rf"^(?:{row})*$").as_py():
-        return text
-    rows = re.compile(rf"(?:{row})*+")
-    end = len(text)
-    text += prepare(_whole_lines(stream, _LONGEST_QUOTED_CELL))
-    while (good := rows.match(text).end()) < len(text):  # type: ignore[union-attr]
-        if good < end:
-            number = line + text.count("\n", 0, good)
-            raise InputError(
-                f"{source.url}: Line {number} has an unclosed quote. Close it, or set "
-                "events.quoted = false if quotes in this file are ordinary text."
-            )
-        end = len(text)
-        text += prepare(_whole_lines(stream, _LONGEST_QUOTED_CELL))
-    return text
+    return [cell.strip() for cell in next(reader)]
 
 
 def _parse(text: str, layout: _Layout, first_line: int, line_ends: int) -> Batch:
@@ -128,7 +104,7 @@ def _parse(text: str, layout: _Layout, first_line: int, line_ends: int) -> Batch
         misfits[row.number - 1] = row.text
         return "skip"
 
-    data = (text or "\n").encode()
+    data = text.encode()
     names = [str(place) for place in range(len(layout.header))]
     cells = pyarrow.csv.read_csv(
         pa.BufferReader(data),
@@ -162,7 +138,7 @@ def _parse(text: str, layout: _Layout, first_line: int, line_ends: int) -> Batch
     return Batch(layout.header, cells.rename_columns(layout.header), lines[fits][filled], malformed)
 
 
-def _filled(cells: pa.Table) -> np.ndarray:
+def _filled(cells: pa.Table) -> Bools:
     """Which rows have anything but spaces in them."""
     filled = np.zeros(len(cells), bool)
     for column in cells.columns:

@@ -18,6 +18,8 @@ _REQUIRED = ((c.LISTING_ID, c.IMPRESSIONS), (c.TIMESTAMP,), (c.USER_ID, c.SESSIO
 
 
 def check_header(source: Source, header: list[str], settings: EventSettings) -> None:
+    if not header:
+        return  # Not one line of the file is a JSON object with keys, so all are bad rows.
     with located(source.url):
         found = bind(header, COLUMNS, settings.columns)
         if len(header) == 1 and not found:

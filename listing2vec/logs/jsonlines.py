@@ -22,8 +22,6 @@ def read_jsonlines(
     with open_text(source, settings.encoding) as stream:
         line = 1
         while text := stream.read(batches.BATCH_CHARACTERS) + stream.readline():
-            if line == 1 and "\0" in text[:4]:
-                raise UnicodeError
             if line == 1 and text.lstrip().startswith(("[", "{\n")):
                 raise InputError(
                     f"{source.url} is not JSON Lines. Write one object a line, as `jq -c` does."
@@ -52,6 +50,8 @@ def _parse(text: str, wanted: Wanted, first_line: int) -> Batch:
             "SELECT json_extract_string(text, ?::VARCHAR[]) FROM lines", params=[pointers]
         ).to_arrow_table()[0]
     cells = pa.table({name: pc.list_element(values, at) for at, name in enumerate(paths)})
+    if not paths:
+        cells = pa.table({"": texts.filter(valid)})
     lines = first_line + np.arange(len(texts))
     broken = ~valid & (pc.binary_length(texts).to_numpy() > 0)
     malformed = dict(zip(lines[broken].tolist(), texts.filter(broken).to_pylist(), strict=True))

@@ -18,7 +18,7 @@ _NO = ["false", "f", "no", "n", "0", "0.0", "inactive"]
 
 
 def to_numbers(column: Column, decimal: str | None = None) -> pa.Array:
-    """Finite floats, null where a cell is empty or unreadable.
+    """Finite floats, null where a cell is empty or unreadable. Durations become seconds.
 
     `$1,200.00`, `1.200,00` and `1 200` are all read. In `1,200` the comma means what it does in the
     column's other values; if they do not show that, `decimal` must.
@@ -26,6 +26,8 @@ def to_numbers(column: Column, decimal: str | None = None) -> pa.Array:
     array = plain(column)
     if pa.types.is_integer(array.type) or pa.types.is_floating(array.type):
         return _finite(array.cast(pa.float64(), safe=False))
+    if pa.types.is_duration(array.type):
+        return pc.divide(array, pa.scalar(1, pa.duration("s")))
     text = to_text(array)
     if decimal != "," or pa.types.is_decimal(array.type):
         with suppress(pa.ArrowInvalid):
@@ -68,8 +70,7 @@ def _finite(numbers: pa.Array) -> pa.Array:
 
 def _written_numbers(written: pa.Array, decimal: str | None) -> pa.Array:
     text = pc.replace_substring(pc.utf8_normalize(written, "NFKC"), "\u2212", "-")
-    text = pc.replace_substring_regex(text, "(\\d)[ '\u2019](\\d{3})", r"\1\2")
-    text = pc.replace_substring_regex(text, "(\\d)[ '\u2019](\\d{3})", r"\1\2")
+    text = pc.replace_substring_regex(text, "[ '\u2019](\\d{3})", r"\1")
     text = pc.utf8_trim_whitespace(pc.replace_substring_regex(text, _DECORATION, r"\1"))
     by_point = _read(text, _WITH_POINT, thousands=",")
     by_comma = _read(text, _WITH_COMMA, thousands=".")

@@ -1,8 +1,10 @@
 """What a file's path says about its rows: `date=2026-03-01/event=click/part-0.parquet`."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import pairwise
 from urllib.parse import unquote
 
 from listing2vec.logs.sources import Source
@@ -15,14 +17,22 @@ _DAYS = (
 )
 
 
-def partition_day(source: Source) -> datetime | None:
-    """The start of the day that the innermost dated folder, or the file's whole name, gives."""
-    found = [match for form in _DAYS for match in re.finditer(form, source.url, re.IGNORECASE)]
-    if found:
-        year, month, day = map(int, max(found, key=re.Match.start).groups())
-        with suppress(ValueError):
-            return datetime(year, month, day, tzinfo=UTC)
-    return None
+def partition_days(sources: Sequence[Source]) -> dict[Source, datetime]:
+    """The start of each dated file's day, if the dates are those of daily partitions.
+
+    One date is as likely that of an export. So are bare dates, with no `date=`, unless two of them
+    are consecutive.
+    """
+    days, keyed = {}, False
+    for source in sources:
+        found = [match for form in _DAYS for match in re.finditer(form, source.url, re.IGNORECASE)]
+        if innermost := max(found, key=re.Match.start, default=None):
+            year, month, day = map(int, innermost.groups())
+            with suppress(ValueError):
+                days[source] = datetime(year, month, day, tzinfo=UTC)
+                keyed |= "=" in innermost[0]
+    gaps = [later - earlier for earlier, later in pairwise(sorted(set(days.values())))]
+    return days if gaps and (keyed or min(gaps).days == 1) else {}
 
 
 def partition_values(source: Source) -> dict[str, str | None]:

@@ -15,7 +15,7 @@ from listing2vec.core.arrays import Bools
 from listing2vec.core.errors import InputError
 from listing2vec.logs.batches import Batch
 from listing2vec.logs.sources import Source
-from listing2vec.logs.texts import tally
+from listing2vec.logs.texts import tally, to_text
 
 logger = logging.getLogger(__name__)
 
@@ -41,8 +41,10 @@ def bad_rows(source: Source, batch: Batch, reasons: Mapping[str, Bools]) -> pa.T
     for reason, marked in reasons.items():
         if marked.any():
             flat = [col for col in batch.cells.filter(marked) if not pa.types.is_nested(col.type)]
-            texts = [col.cast(pa.string(), safe=False).fill_null("") for col in flat]
-            parts.append((reason, batch.lines[marked], pc.binary_join_element_wise(*texts, ",")))
+            texts = [to_text(col).fill_null("") for col in flat]
+            parts.append(
+                (reason, batch.lines[marked].tolist(), pc.binary_join_element_wise(*texts, ","))
+            )
     tables = [
         pa.table([[source.url] * len(lines), lines, [reason] * len(lines), rows], schema=_SCHEMA)
         for reason, lines, rows in parts
@@ -86,6 +88,6 @@ class Rejects:
             f"The commonest reason is '{reason}', as in {self._examples[reason]}."
         )
         if bad > math.ceil(max_share * rows_read) or bad == rows_read:
-            remedy = _REMEDIES.get(reason, "Check the column mapping, and events.decimal.")
+            remedy = _REMEDIES.get(reason, 'Map that column to another of yours, or to "".')
             raise InputError(f"{found} {remedy} To go on without them, raise events.max_bad_share.")
         logger.warning("%s", found)

@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import lzma
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,8 +14,6 @@ from fsspec.implementations.local import LocalFileSystem
 
 from listing2vec.core.errors import InputError, Listing2VecError
 from listing2vec.core.files import filesystem, is_url
-
-_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz"}
 
 
 class SourceUnreachable(Listing2VecError, ConnectionError):
@@ -33,7 +30,7 @@ class Source:
 
     @property
     def compression(self) -> str | None:
-        return _COMPRESSIONS.get(PurePosixPath(self.url).suffix.lower())
+        return "gzip" if self.url.lower().endswith(".gz") else None
 
     @property
     def ending(self) -> str:
@@ -65,9 +62,9 @@ def open_binary(source: Source) -> Iterator[IO[bytes]]:
         try:
             with storage.open(path, "rb", compression=source.compression) as stream:
                 yield stream
-        except (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError) as error:
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise InputError(
-                f"{source.url} is cut short or is not valid {source.compression} ({error}). "
+                f"{source.url} is cut short or is not valid gzip ({error}). "
                 "Copy or export it again, or wait until it is fully written."
             ) from None
 
@@ -78,6 +75,10 @@ def open_text(source: Source, encoding: str) -> Iterator[IO[str]]:
     with open_binary(source) as stream:
         try:
             utf8 = encoding.lower() in ("utf-8", "utf8")
+            # UTF-16 without a byte-order mark would pass as UTF-8 that is full of NULs.
+            if utf8 and b"\0" in stream.read(2):
+                raise UnicodeError
+            stream.seek(0)
             yield io.TextIOWrapper(stream, "utf-8-sig" if utf8 else encoding)
         except UnicodeError:
             raise InputError(
@@ -98,27 +99,25 @@ def _matches(pattern: str) -> list[Source]:
         )
         base = path.partition("*")[0].rpartition("/")[0]
         matched = {name: info for name, info in matched.items() if _visible(name, base)}
-    files = {}
-    for name, info in matched.items():
-        if info["type"] == "directory":
-            inside = storage.find(name, detail=True)
-            files |= {file: inside[file] for file in inside if _visible(file, name)}
-        else:
-            files[name] = info
-    return [_source(storage, name, info) for name, info in files.items()]
+    return [source for name, info in matched.items() for source in _under(storage, name, info)]
+
+
+def _under(storage: fsspec.AbstractFileSystem, name: str, info: dict[str, Any]) -> list[Source]:
+    if info.get("islink"):
+        info = storage.info(name)
+    if info["type"] == "directory":
+        inside = storage.find(name, detail=True)
+        visible = (file for file in inside if file != name and _visible(file, name))
+        return [source for file in visible for source in _under(storage, file, inside[file])]
+    if isinstance(storage, LocalFileSystem):
+        return [Source(name, info["size"], str(info["mtime"]))]
+    stamp = info.get("ETag") or storage.ukey(name)
+    return [Source(storage.unstrip_protocol(name), info["size"], str(stamp))]
 
 
 def _visible(name: str, folder: str) -> bool:
     parts = name.removeprefix(folder).split("/")
     return bool(parts[-1]) and not any(p.startswith((".", "_")) and "=" not in p for p in parts)
-
-
-def _source(storage: fsspec.AbstractFileSystem, name: str, info: dict[str, Any]) -> Source:
-    if isinstance(storage, LocalFileSystem):
-        info = storage.info(name) if info["islink"] else info
-        return Source(name, info["size"], str(info["mtime"]))
-    stamp = info.get("ETag") or storage.ukey(name)
-    return Source(storage.unstrip_protocol(name), info["size"], str(stamp))
 
 
 def _locate(url: str) -> tuple[fsspec.AbstractFileSystem, str]:

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from listing2vec.core.arrays import Floats
 from listing2vec.core.errors import InputError
 
 UTC_TIME = pa.timestamp("us", "UTC")
@@ -56,7 +57,7 @@ def from_spelled(text: pa.Array, timezone: str, *, numeric_dates: bool) -> pa.Ar
     return pc.coalesce(with_zone, localized(local, timezone))
 
 
-def _numbers(digits: pa.Array) -> np.ndarray:
+def _numbers(digits: pa.Array) -> Floats:
     padded = pc.utf8_lpad(pc.replace_substring(digits.fill_null(""), ",", "."), 1, "0")
     return padded.cast(pa.float64()).to_numpy()
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
+from typing import TypeAlias
 from uuid import UUID
 
 import numpy as np
@@ -10,10 +11,11 @@ import pyarrow.compute as pc
 
 from listing2vec.core.errors import InputError
 
-Column = pa.Array | pa.ChunkedArray
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 _SPACES = " \t\n\r\0\u00a0\u200b\u202f\u3000\ufeff"
-_ROUNDED = r"^-?\d([.,]\d+)?[eE]\+\d+$"
+_ROUNDED = r"^-?\d([.,]\d+)?[eE]\+\d+$|^\d{17,}\.0$"
+_WHOLE_FLOAT = r"^(\d+)\.0+$"
 _MISSING = pa.scalar(None, pa.string())
 
 
@@ -36,7 +38,8 @@ def to_text(column: Column) -> pa.Array:
         raise InputError(f"Values of type {array.type} cannot be used. Export text.") from None
     if not _is_bare(text):
         text = pc.utf8_trim(text, _SPACES)
-    return _without(text, pc.equal(pc.binary_length(text), 0))
+    lengths = pc.binary_length(text)
+    return _without(text, pc.equal(lengths, 0)) if pc.min(lengths).as_py() == 0 else text
 
 
 def to_labels(column: Column) -> pa.Array:
@@ -54,20 +57,22 @@ def to_ids(column: Column, null_ids: Collection[str] = ()) -> pa.Array:
         rounded = ids.filter(pc.match_substring_regex(ids, _ROUNDED))
         if len(rounded):
             raise _rounded(rounded[0].as_py())
+        _refuse_objects(ids)
     spellings = {s for name in null_ids for s in (name, name.lower(), name.upper(), name.title())}
     if spellings:
         ids = _without(ids, pc.is_in(ids, pa.array(spellings, pa.string())))
     # pandas writes a whole column of integers as 12.0 once it has a gap.
-    if _all_match(ids[:64], r"^\d+\.0$") and _all_match(ids, r"^\d+\.0$"):
-        return pc.utf8_slice_codeunits(ids, 0, -2)
+    if _all_match(ids[:64], _WHOLE_FLOAT) and _all_match(ids, _WHOLE_FLOAT):
+        return pc.replace_substring_regex(ids, _WHOLE_FLOAT, r"\1")
     return ids
 
 
 def to_id_lists(column: Column, separator: str | None = None) -> pa.Array:
     """Lists of ids from lists, or from text such as `a|b` or `["a", "b"]`. Empty is null."""
     lists = plain(column)
-    if not pa.types.is_nested(lists.type):
+    if not hasattr(lists.type, "value_type"):
         text = to_text(lists)
+        _refuse_objects(text)
         bracketed = pc.starts_with(text, "[")
         if pc.any(bracketed).as_py():
             bare = pc.replace_substring_regex(text, r"""^\[|\]$|["']""", "")
@@ -75,8 +80,11 @@ def to_id_lists(column: Column, separator: str | None = None) -> pa.Array:
         found = (mark for mark in "|;" if pc.any(pc.match_substring(text, mark)).as_py())
         lists = pc.split_pattern(text, separator or next(found, ","))
     ids = to_ids(pc.list_flatten(lists))
-    owners = pc.list_parent_indices(lists).filter(ids.is_valid())
-    lengths = np.bincount(owners.to_numpy(), minlength=len(lists))
+    if not ids.null_count:
+        lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    else:
+        owners = pc.list_parent_indices(lists).filter(ids.is_valid())
+        lengths = np.bincount(owners.to_numpy(), minlength=len(lists))
     offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
     return pa.ListArray.from_arrays(offsets, ids.drop_null(), mask=pa.array(lengths == 0))
 
@@ -88,9 +96,18 @@ def tally(column: Column) -> Counter[str]:
 
 
 def _is_bare(text: pa.Array) -> bool:
-    """Whether all is ASCII without a space or a plus sign: a quick test that most ids pass."""
+    """Whether all is ASCII without a space, quote, plus or point, as most ids are."""
     data = np.frombuffer(text.buffers()[2] or b"", np.int8)
-    return bool(data.min(initial=127) > ord("+"))
+    return bool(data.min(initial=127) > ord("+")) and ord(".") not in data
+
+
+def _refuse_objects(text: pa.Array) -> None:
+    for start in ('{"', "[{"):
+        if len(objects := text.filter(pc.starts_with(text, start))):
+            raise InputError(
+                f"{objects[0].as_py()[:60]} holds objects, not ids. Export the ids alone, or map "
+                'a single id by its path, as in listing_id = "item.id".'
+            )
 
 
 def _all_match(text: pa.Array, pattern: str) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from listing2vec.core.arrays import Floats
 from listing2vec.core.errors import InputError, SettingsError
 from listing2vec.core.settings.logs import EventSettings
 from listing2vec.logs.spelled_times import LOCAL, UTC_TIME, from_spelled, localized
@@ -50,8 +51,9 @@ def to_times(column: Column, settings: EventSettings) -> pa.Array:
         if (typed := _cast_matching(left, form, kind)) is not None:
             times = pc.coalesce(times, _from_typed(typed, settings))
     left = pc.and_(times.is_null(), text.is_valid())
-    spelled = from_spelled(text.filter(left), settings.timezone, numeric_dates=not patterned)
-    return pc.replace_with_mask(times, left, spelled)
+    distinct = text.filter(left).dictionary_encode()
+    spelled = from_spelled(distinct.dictionary, settings.timezone, numeric_dates=not patterned)
+    return pc.replace_with_mask(times, left, spelled.take(distinct.indices))
 
 
 def parse_time(text: str, timezone: str) -> datetime:
@@ -95,7 +97,7 @@ def _from_typed(array: pa.Array, settings: EventSettings) -> pa.Array:
     return pa.array(micros, UTC_TIME, mask=~known)
 
 
-def _refuse_lookalikes(numbers: np.ndarray) -> None:
+def _refuse_lookalikes(numbers: Floats) -> None:
     for time_format, (low, high) in _NOT_EPOCH.items():
         if low <= numbers.min() and numbers.max() < high:
             raise InputError(
@@ -107,10 +109,11 @@ def _refuse_lookalikes(numbers: np.ndarray) -> None:
 def _from_pattern(text: pa.Array, settings: EventSettings) -> pa.Array:
     import pandas as pd
 
-    pattern = str(settings.time_format)
+    pattern, distinct = str(settings.time_format), text.dictionary_encode()
+    written = distinct.dictionary.to_pandas()
     try:
-        parsed = pd.to_datetime(text.to_pandas(), format=pattern, errors="coerce", utc=True)
+        parsed = pd.to_datetime(written, format=pattern, errors="coerce", utc=True)
     except (ValueError, re.error) as error:
         raise SettingsError(f"Setting events.time_format: {error}.") from None
-    times = pa.array(parsed).cast(UTC_TIME, safe=False)
+    times = pa.array(parsed).cast(UTC_TIME, safe=False).take(distinct.indices)
     return times if "%z" in pattern.lower() else localized(times.cast(LOCAL), settings.timezone)

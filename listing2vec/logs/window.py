@@ -9,7 +9,7 @@ from itertools import groupby, pairwise
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from listing2vec.logs.partitions import partition_day
+from listing2vec.logs.partitions import partition_days
 from listing2vec.logs.sources import Source
 
 _DAY = timedelta(days=1)
@@ -65,13 +65,9 @@ class Window:
 
         A partition may hold rows from a day before or after its own: time zones, late arrivals.
         """
-        days = {source: partition_day(source) for source in sources}
-        dated = sorted(((day, source) for source, day in days.items() if day), reverse=True)
-        if len({day for day, _ in dated}) < 2:
-            # One date is as likely the day of an export as a partition.
-            yield list(sources)
-            return
-        yield [source for source, day in days.items() if day is None]
+        days = partition_days(sources)
+        yield [source for source in sources if source not in days]
+        dated = sorted(((day, source) for source, day in days.items()), reverse=True)
         size_read = 0
         for day, pairs in groupby(dated, key=lambda pair: pair[0]):
             group = sorted(source for _, source in pairs)

@@ -108,6 +108,13 @@ def test_bad_rows_are_listed_with_their_line_and_reason(folder, tiny_batches, ca
     assert not folder.rejects_file.exists()
 
 
+def test_a_time_of_zero_is_a_placeholder_only_beside_real_dates(folder):
+    folder.write([HEADER, "u,0,A", "u,10,B"])
+    assert folder.column("listing_id") == ["A", "B"]
+    folder.write([HEADER, "u,0,A", f"u,{START},B"])
+    assert folder.read().rows.dropped == {"unreadable timestamp": 1}
+
+
 def test_broken_json_lines_are_bad_rows(folder):
     good = f'{{"user_id": "u", "timestamp": {START}, "listing_id": "A"}}'
     folder.write([good, "[1]", "{}", good[:-9]], "events.jsonl")

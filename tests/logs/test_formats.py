@@ -8,11 +8,13 @@ import json
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from listing2vec.core.errors import InputError
 from listing2vec.core.events import EVENT_SCHEMA
 from listing2vec.logs.sources import find_sources
-from tests.logs.files import HEADER, START, at
+from tests.logs.files import HEADER, START, Folder, at
 
 COLUMNS = ["user_id", "timestamp", "event", "listing_id", "dwell_seconds", "market"]
 ROWS = [
@@ -120,6 +122,13 @@ def test_markers_and_notes_in_a_folder_are_passed_over(folder, caplog):
     assert "README.md" in caplog.text
 
 
+def test_linked_files_and_folders_are_followed(folder):
+    target = folder.write(CLEAN, "../elsewhere/a.csv")
+    (folder.logs / "b.csv").symlink_to(target)
+    (folder.logs / "day").symlink_to(target.parent)
+    assert [source.size for source in find_sources([str(folder.logs)])] == [len(CLEAN.encode())] * 2
+
+
 def test_brackets_in_a_path_are_not_a_pattern_unless_nothing_has_that_name(folder):
     plain, bracketed = folder.write(CLEAN, "g1.csv"), folder.write(CLEAN, "g[1].csv")
     inner = folder.write(CLEAN, "[old] logs/a.csv")
@@ -138,6 +147,17 @@ def test_quoted_line_breaks_survive_batch_boundaries(folder, tiny_batches):
     folder.write(written([[*HEADER.split(","), "title"], *rows, ["u", "never", "A", ""]]))
     assert folder.column("title") == titles
     assert [row["line"] for row in folder.rejects()] == ["902"]
+
+
+@given(
+    st.lists(st.text('a", ;\t\n東', max_size=8), min_size=1, max_size=150), st.sampled_from(",;\t")
+)
+def test_any_text_that_a_csv_writer_quotes_is_read_back(tmp_path_factory, titles, separator):
+    folder = Folder(tmp_path_factory.mktemp("log"))
+    rows = [["u", START + n, f"<{title}>", "A"] for n, title in enumerate(titles)]
+    header = ["user_id", "timestamp", "title", "listing_id"]
+    folder.write(written([header, *rows], delimiter=separator))
+    assert folder.column("title") == [row[2] for row in rows]
 
 
 def test_a_quote_inside_a_cell_is_text(folder):
@@ -192,6 +212,11 @@ def test_a_cut_parquet_file_is_named(folder, kept):
         ("a.csv", "user_id,timestamp,sku\nu,1,A", r"a\.csv.*'sku'.*events\.columns\.listing_id"),
         ("a.csv", "timestamp,listing_id\n1,A", r"user_id or session_id"),
         ("a.csv", f"{HEADER},Listing ID,listing_id\nu,1,A,B,C", "could both be listing_id"),
+        ("a.jsonl", "a,b\n", "malformed row"),
+        ("a.jsonl", '{"a": 1, "b": 2}', "no column listing_id"),
+        ("a.jsonl", '{"listing_id": {"id": 1}}', "holds objects"),
+        ("a.jsonl", '{"impressions": [{"id": 1}]}', "holds objects"),
+        ("a.jsonl", '{"listing_id": 1.23e17}', "lost digits"),
         ("a.txt", "1 2 3\n4 5\n", 'events.format = "sessions"'),
     ],
 )

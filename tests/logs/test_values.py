@@ -136,6 +136,7 @@ def test_a_time_on_the_command_line():
         (["nan", "inf", "", None], [None] * 4),
         (["1,2,3", "2 min", "1.2k", "1 2"], [None] * 4),
         ([Decimal("1.250")], [1.25]),
+        ([timedelta(seconds=1.5)], [1.5]),
     ],
 )
 def test_numbers(texts, expected):

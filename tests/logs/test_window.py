@@ -80,6 +80,12 @@ def test_one_dated_folder_is_an_export_and_not_a_partition(folder):
     assert days_read(folder, until=at(DAY)) == [0]
 
 
+def test_monthly_files_are_not_taken_for_days(folder):
+    folder.write([HEADER, *day_of_clicks(30)], "2024-03-01.csv")
+    folder.write([HEADER, *day_of_clicks(31)], "2024-04-01.csv")
+    assert days_read(folder, window_days=2) == [30, 31]
+
+
 def test_a_window_that_leaves_nothing_is_named(folder):
     folder.write([HEADER, *day_of_clicks(1)])
     with pytest.raises(NoEvents, match=r"outside the time window: 1.*--until"):

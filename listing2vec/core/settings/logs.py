@@ -104,11 +104,3 @@ class ListingSettings(Section):
     """Encoding of the catalogue, where it differs from `events.encoding`."""
     columns: dict[str, str] = {}
     """Our column name = theirs. An empty name leaves the column out."""
-
-    @field_validator("columns")
-    @classmethod
-    def _not_reversed(cls, columns: dict[str, str]) -> dict[str, str]:
-        """Other names may stand on the left, since type embeddings read columns of any name."""
-        if c.LISTING_ID not in columns:
-            _only_ours([our for our in columns if columns[our] == c.LISTING_ID], [c.LISTING_ID])
-        return columns
