@@ -26,7 +26,7 @@ def build_sessions(events: EventLog, settings: Settings, out: Path) -> Funnel:
     with open_engine(events, settings, out) as engine:
         counts = apply_rules(engine, settings.sessions)
         if not counts.sessions:
-            raise InputError(why_none(counts))
+            raise InputError(_why_none(counts))
         with SessionWriter(out) as writer:
             _write_sessions(engine, counts.sessions, writer)
             _write_shown(engine, counts.sessions, settings.sessions.gap_microseconds, writer)
@@ -56,7 +56,7 @@ def rows_by_code(vocabulary: pa.Table) -> Ints:
     return rows
 
 
-def why_none(counts: SessionCounts) -> str:
+def _why_none(counts: SessionCounts) -> str:
     dropped = "; ".join(f"{reason}: {n:,}" for reason, n in counts.clicks_dropped.items())
     if not dropped and not counts.bookings_lost:
         return "The log has no clicks or bookings. Name their values under [events.types]."

@@ -22,6 +22,7 @@ def steps(min_dwell_seconds: float) -> str:
         SELECT
             {c.VISITOR} AS visitor,
             {c.USER_ID} IS NULL AS anonymous,
+            xxhash64({c.VISITOR}, {c.USER_ID} IS NULL) AS visitor_key,
             unix_micros({c.TIMESTAMP}) AS time,
             coalesce({c.SEQUENCE}, {_LAST_SEQUENCE}) AS sequence,
             {c.EVENT} = '{c.BOOK}' AS booking,

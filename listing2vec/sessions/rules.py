@@ -12,8 +12,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pandas.util import hash_array
 
-ORDER = ("visitor", "anonymous", "time", "sequence", "booking", "arrival")
-"""The order of the steps. Each also has its listing's `code`, and says if its dwell was `short`."""
+ORDER = ("visitor_key", "time")
+"""How an engine orders the steps. Two integers sort much faster than the full order.
+
+The key is a 64-bit hash. Two visitors who shared one could break up each other's simultaneous
+sessions, but would never be merged, since sessions are cut on the visitor itself.
+"""
+_TIE_BREAKERS = ("sequence", "booking", "arrival")
 
 KEPT, ONE_LISTING, BOT = range(3)
 
@@ -51,12 +56,16 @@ class Rules:
         unfinished = None
         for batch in filter(len, steps):
             joined = batch if unfinished is None else pa.concat_batches([unfinished, batch])
+            moments = _moments(joined)
+            joined = _ties_broken(joined, moments)
             firsts = self._firsts(joined)
-            if len(firsts) > 1:
-                yield self._sessions(joined[: firsts[-1]], firsts[:-1])
-            unfinished = joined[firsts[-1] :]
+            # The next batch may add to the last moment, and so move any start within it.
+            settled = firsts[(moments[firsts] < moments[-1]) | (firsts == 0)]
+            if len(settled) > 1:
+                yield self._sessions(joined[: settled[-1]], settled[:-1])
+            unfinished = joined[settled[-1] :]
         if unfinished is not None:
-            yield self._sessions(unfinished, np.zeros(1, np.int64))
+            yield self._sessions(unfinished, self._firsts(unfinished))
 
     def _firsts(self, steps: pa.RecordBatch) -> NDArray[np.int64]:
         """Where each session starts."""
@@ -109,6 +118,22 @@ class Rules:
             },
             SESSION_SCHEMA,
         )
+
+
+def _moments(steps: pa.RecordBatch) -> NDArray[np.int64]:
+    """Number the runs of steps that `ORDER` leaves tied."""
+    key, time = (np.asarray(steps[name]) for name in ORDER)
+    return np.cumsum(np.append(False, (key[1:] != key[:-1]) | (time[1:] != time[:-1])))
+
+
+def _ties_broken(steps: pa.RecordBatch, moments: NDArray[np.int64]) -> pa.RecordBatch:
+    tied = np.flatnonzero(np.bincount(moments)[moments] > 1)
+    if not len(tied):
+        return steps
+    keys = [moments[tied], *(np.asarray(steps[name])[tied] for name in _TIE_BREAKERS)]
+    order = np.arange(len(steps))
+    order[tied] = tied[np.lexsort(keys[::-1])]
+    return steps.take(order)
 
 
 def _lists(values: NDArray[np.int32], lengths: NDArray[np.int64]) -> pa.ListArray:

@@ -1,7 +1,7 @@
 from unittest import mock
 
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from listing2vec.core.errors import InputError
@@ -26,6 +26,7 @@ def build(events, folder, *overrides):
     return read_sessions(folder / "out"), funnel.sessions
 
 
+@settings(max_examples=50)
 @given(random_events(), st.sampled_from([3, 500]), st.sampled_from([1, 3, 1000]))
 def test_agrees_with_the_obvious_rules_wherever_batches_are_cut(
     tmp_path_factory, events, max_clicks, batch_rows

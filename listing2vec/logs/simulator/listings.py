@@ -46,7 +46,7 @@ class Character:
             exposure=np.exp(0.6 * quality + 0.9 * rng.standard_normal(count)),
             acceptance=rng.beta(6, 1, count),
             # Half of the new listings arrive as the log ends, so that nobody has seen them.
-            listed=new * np.minimum(rng.uniform(0, 2, count), 1),
+            listed=np.where(new, rng.uniform(0, 2, count).clip(max=1), 0.0),
         )
 
 

@@ -19,6 +19,7 @@ _BATCH_ROWS = 1 << 17
 _SPARK_FUNCTIONS = """
     CREATE MACRO unix_micros(time) AS epoch_us(time);
     CREATE MACRO timestamp_micros(micros) AS make_timestamptz(micros::BIGINT);
+    CREATE MACRO xxhash64(one, other) AS hash(one, other);
     CREATE MACRO explode(list) AS unnest(list);
 """
 
