@@ -163,7 +163,7 @@ def main() -> None:
     ):
         speed = sum(clock[name] for name in peer) / sum(clock[name] for name in parts)
         seconds = " + ".join(f"{clock[name]:.1f}" for name in parts)
-        print(f"| {job} | {seconds} | {speed:.1f} times | {hr[parts[-1]]:.1f} |")
+        print(f"| {job} | {seconds} | {speed:.2f} times | {hr[parts[-1]]:.1f} |")
 
 
 if __name__ == "__main__":

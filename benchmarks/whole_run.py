@@ -13,6 +13,7 @@ from listing2vec.core.settings import Settings
 PAPER_SESSIONS = 800_000_000
 PAPER_LISTINGS = 4_500_000
 TRAINING_STAGES = ("trial", "train")
+LOG_STAGES = ("read", "sessions", "evaluate", "index", *TRAINING_STAGES)
 GB = 1e9
 
 
@@ -49,16 +50,20 @@ def print_estimate(small: MeasuredRun, large: MeasuredRun, listings: int) -> Non
         f"billion events) over {PAPER_LISTINGS:,} listings, on this machine:\n"
     )
     print("| Part | Estimate | Basis |\n|---|---|---|")
-    hours = {name: scaled(stages(small)[name], s) / 3600 for name, s in stages(large).items()}
+    hours = {
+        name: scaled(stages(small)[name] if name in LOG_STAGES else seconds, seconds) / 3600
+        for name, seconds in stages(large).items()
+    }
     clicks = large.manifest.training.clicks * wanted / events(large)
     epoch = clicks / large.manifest.training.clicks_per_second / 3600
     hours |= {name: hours[name] + (epochs - 1) * epoch for name in TRAINING_STAGES}
     for name, value in hours.items():
         more = f", plus {epochs - 1} epochs at the measured rate" * (name in TRAINING_STAGES)
-        print(f"| {name} | {value:.1f} h | linear in events and listings{more} |")
+        basis = "events and listings" if name in LOG_STAGES else "listings"
+        print(f"| {name} | {value:.1f} h | linear in {basis}{more} |")
     print(f"| whole run | {sum(hours.values()):.0f} h | the sum |")
     memory = large.peak_memory * catalogue / GB
-    print(f"| memory | {memory:.0f} GB | as if the whole peak grew with the catalogue |")
+    print(f"| memory | at most {memory:.0f} GB | as if the whole peak grew with the catalogue |")
     disk = scaled(small.peak_disk, large.peak_disk) / GB
     print(f"| working disk | {disk:,.0f} GB | linear in events and listings |")
 
