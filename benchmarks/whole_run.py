@@ -13,7 +13,7 @@ from listing2vec.core.settings import Settings
 PAPER_SESSIONS = 800_000_000
 PAPER_LISTINGS = 4_500_000
 TRAINING_STAGES = ("trial", "train")
-LOG_STAGES = ("read", "sessions", "evaluate", "index", *TRAINING_STAGES)
+LOG_STAGES = ("read", "sessions", "evaluate", "index", "types", *TRAINING_STAGES)
 GB = 1e9
 
 
