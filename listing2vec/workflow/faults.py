@@ -1,6 +1,12 @@
-"""Telling a passing fault, worth another try, from one that will come again."""
+"""Faults of the machine and the network: naming them, and telling which may pass."""
 
 import errno
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from listing2vec.core.errors import Listing2VecError
 
 _PASSING_ERRNOS = {
     errno.EAGAIN,
@@ -26,3 +32,18 @@ def is_passing(error: BaseException | None) -> bool:
         or (isinstance(error, OSError) and error.errno in _PASSING_ERRNOS)
         or is_passing(error.__cause__)
     )
+
+
+@contextmanager
+def disk_faults_named(stage: str, folder: Path) -> Iterator[None]:
+    """Add the free space to an `OSError`: on a full disk NumPy's says only how much it wrote."""
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, Listing2VecError):
+            raise
+        raise Listing2VecError(
+            f"Stage {stage} could not read or write a file: {error}. The disk of {folder} has "
+            f"{shutil.disk_usage(folder).free / 1e6:,.0f} MB free; if that is too little, "
+            "free some space or set run.work_folder."
+        ) from error

@@ -12,6 +12,7 @@ from listing2vec.core.settings import Settings
 from listing2vec.model import Model, load
 from listing2vec.store.store import Store
 from listing2vec.store.versions import VersionInfo
+from listing2vec.workflow.faults import disk_faults_named
 from listing2vec.workflow.job import Job, digest
 from listing2vec.workflow.outcome import Outcome, RefusedRun, warn_if_stale
 from listing2vec.workflow.stages import STAGES, Run, Stage
@@ -71,12 +72,13 @@ def _perform_stages(state: Run, perform: Perform) -> str:
 
 def _perform(stage: Stage, state: Run) -> None:
     name, started = stage.__name__, time.monotonic()
-    with progress(f"Stage {STAGES.index(stage) + 1} of {len(STAGES)}: {name}"):
+    title = f"Stage {STAGES.index(stage) + 1} of {len(STAGES)}: {name}"
+    with progress(title), disk_faults_named(name, state.workspace.folder):
         stage(state)
-    seconds = state.journal.timings[name] = round(time.monotonic() - started, 3)
-    # After the last stage the store itself is the record, and a full disk must not fail the run.
-    if stage is not STAGES[-1]:
-        state.workspace.save(state.journal)
+        seconds = state.journal.timings[name] = round(time.monotonic() - started, 3)
+        # After the last stage the store is the record, and a full disk must not fail the run.
+        if stage is not STAGES[-1]:
+            state.workspace.save(state.journal)
     logger.info("Finished %s in %.1f s", name, seconds)
 
 

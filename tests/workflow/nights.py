@@ -17,6 +17,17 @@ def days_before_end(days):
     return END - timedelta(days=days)
 
 
+def interrupt_at(fatal):
+    """A way of performing stages that meets Ctrl-C just before one of them."""
+
+    def perform(name, stage):
+        if name == fatal:
+            raise KeyboardInterrupt
+        stage()
+
+    return perform
+
+
 @dataclass
 class Site:
     files: Simulation

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import resource
 import signal
 import sys
 
@@ -19,12 +18,6 @@ def kill(stage, run):
 def interrupt(stage, run):
     os.kill(os.getpid(), signal.SIGINT)
     signal.pause()
-
-
-def fill(stage, run):
-    """From here on no file can grow past 2 kB, whichever library writes it."""
-    resource.setrlimit(resource.RLIMIT_FSIZE, (2048, 2048))
-    stage(run)
 
 
 def sabotaged(stage, fault):

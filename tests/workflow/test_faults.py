@@ -1,10 +1,12 @@
-"""Real processes that are killed, interrupted or short of disk space at each stage."""
+"""Runs that are killed, interrupted or short of disk space at each stage."""
 
 import errno
 import re
+import resource
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import pytest
 
@@ -14,6 +16,8 @@ from listing2vec.logs.sources import SourceUnreachable
 from listing2vec.workflow.faults import is_passing
 from listing2vec.workflow.run import run
 from listing2vec.workflow.stages import STAGES
+from tests.cli.commands import cli
+from tests.workflow.nights import interrupt_at
 
 NAMES = [stage.__name__ for stage in STAGES]
 
@@ -47,14 +51,29 @@ def test_a_run_killed_at_each_stage_resumes_there(site, sabotage):
     assert not (site.store.home / ".run").exists()
 
 
+@contextmanager
+def disk_full():
+    """No file can grow past 2 kB, whichever library writes it."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "dont_write_bytecode", True)  # Python would cut its own files short
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2048, limits[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
 @pytest.mark.slow
-def test_a_disk_that_fills_at_each_stage_is_named_and_freed(site, sabotage):
+def test_a_disk_that_fills_at_each_stage_is_named_and_freed(site):
     old = run(site.job()).version.name
     for stage in NAMES:
-        failed = sabotage("fill", stage)
-        assert failed.returncode == 1, failed.stderr
-        assert re.search(r"Error: .*(too large|disk)", failed.stderr), failed.stderr
-        assert "Traceback" not in failed.stderr
+        with pytest.raises(KeyboardInterrupt):
+            run(site.job("train.seed=1"), interrupt_at(stage))
+        with disk_full():
+            failed = cli("run", "--direct", *site.arguments("train.seed=1"))
+        assert failed.status == 1, failed.err
+        assert re.search(r"Error: .*(disk|space)", failed.err), failed.err
         assert listing2vec.load(site.store.location).version == old
         assert not [*site.store.home.glob(".run"), *site.store.home.glob(".staging")]
     assert run(site.job("train.seed=1")).version.status == "served"

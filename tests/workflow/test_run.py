@@ -15,7 +15,7 @@ from listing2vec.workflow.outcome import RefusedRun
 from listing2vec.workflow.run import run
 from listing2vec.workflow.stages import STAGES
 from tests.store.bucket import serving_bucket
-from tests.workflow.nights import END, IMPOSSIBLE_GATE, days_before_end
+from tests.workflow.nights import END, IMPOSSIBLE_GATE, days_before_end, interrupt_at
 
 pytestmark = pytest.mark.usefixtures("without_report")
 
@@ -179,13 +179,8 @@ def test_an_interrupted_run_resumes_from_its_last_epoch(site, tmp_path, monkeypa
 
 
 def test_an_interrupted_run_is_not_resumed_on_other_input(site):
-    def interrupt(name, stage):
-        if name == "trial":
-            raise KeyboardInterrupt
-        stage()
-
     with pytest.raises(KeyboardInterrupt):
-        run(site.job(), interrupt)
+        run(site.job(), interrupt_at("trial"))
     os.utime(site.files.events, (0, 0))
     run(site.job(), stages := Recorder())
     assert stages == NAMES
