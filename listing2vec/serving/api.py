@@ -29,14 +29,8 @@ class _SimilarRoute(APIRoute):
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         async def handle(request: Request) -> Response:
-            given: dict[str, Any] = {}
-            for name, value in parse_qsl(
-                request.scope["query_string"].decode(errors="replace"), True
-            ):
-                if name in ("allow", "exclude"):
-                    given.setdefault(name, []).append(value)
-                elif given.setdefault(name, value) != value:
-                    raise InputError(f"{name[:80]} takes one value. For several ids, use POST.")
+            text = request.scope["query_string"].decode(errors="replace")
+            given = _arguments(text, request.app.state.watcher.require().model)
             try:
                 query = schemas.SimilarQuery.model_validate(given)
             except ValidationError as error:
@@ -47,11 +41,22 @@ class _SimilarRoute(APIRoute):
         return handle
 
 
+def _arguments(query_string: str, model: Model) -> dict[str, Any]:
+    """A list of ids splits at commas, unless it is one id. Any other blank value is left out."""
+    given: dict[str, Any] = {}
+    for name, value in parse_qsl(query_string, keep_blank_values=True):
+        if name in ("allow", "exclude"):
+            given.setdefault(name, []).extend([value] if value in model else value.split(","))
+        elif value and given.setdefault(name, value) != value:
+            raise InputError(f"{name[:80]} takes one value. For several ids, use POST.")
+    return given
+
+
 def add_api(app: FastAPI, watcher: Watcher) -> None:
     """A single lookup runs on the event loop. The POST routes may take long, and run on threads."""
 
     def similar(query: Annotated[schemas.SimilarQuery, Query()]) -> Response:
-        """The listings most like one. Repeat `allow` or `exclude` for each id."""
+        """The listings most like one. `allow` and `exclude` repeat, or take `a,b,c`."""
         model = watcher.require().model
         return answer(model, neighbours=_similar(model, query.listing_id, query))
 

@@ -36,7 +36,11 @@ def create_app(store: str, *, token: str = "", poll_seconds: float = 1.0) -> Fas
         responses=failures.DOCUMENTED,
         redoc_url=None,
         static_url="/docs/static",
-        swagger_ui_parameters={"validatorUrl": None, "tryItOutEnabled": True},
+        swagger_ui_parameters={
+            "validatorUrl": None,
+            "tagsSorter": "alpha",
+            "tryItOutEnabled": True,
+        },
         # Only gives the OpenAPI page its Authorize button: the middleware does the checking.
         dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],
     )

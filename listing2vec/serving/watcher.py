@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from listing2vec.core.errors import Listing2VecError, StoreError
+from listing2vec.core.errors import DamagedVersion, Listing2VecError, StoreError
 from listing2vec.evaluation.report.projection import Projection
 from listing2vec.model import Model
 from listing2vec.serving import metrics
@@ -80,6 +80,8 @@ class Watcher:
             self.problem = self._refused = None
         except Exception as error:  # Whatever is wrong with the store, the old version serves on.
             self._refused, self._polls_to_retry = name, _POLLS_BETWEEN_RETRIES
+            if self.served is None and (name or isinstance(error, DamagedVersion)):
+                self._fall_back()
             self._report(error)
 
     def _load(self, name: str | None) -> None:
@@ -96,15 +98,13 @@ class Watcher:
             return
         self.problem = str(error)
         metrics.LOAD_FAILURES.inc()
-        if self.served is None:
-            self._fall_back()
         state = f"Still serving {self.version}" if self.served else "Not ready"
         expected = isinstance(error, Listing2VecError | OSError)
         logger.error("%s. %s", state, error, exc_info=not expected)
 
     def _fall_back(self) -> None:
         """Started on a damaged version, serve what a server that was already up would."""
-        with suppress(StoreError, OSError):
+        with suppress(Exception):  # The fault that led here is the one to report.
             for version in reversed(self._store.versions()):
                 if version.status == "superseded" and self.served is None:
                     with suppress(StoreError):

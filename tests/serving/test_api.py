@@ -73,6 +73,11 @@ def test_an_empty_allow_list_allows_nothing(http):
     assert ids(http.get("/v1/similar?listing_id=L0&allow=")) == []
 
 
+def test_a_query_string_takes_commas_and_blank_fields(http):
+    response = http.get("/v1/similar?listing_id=L0&allow=L3,L6,L9&exclude=L6,L0&market=&k=")
+    assert sorted(ids(response)) == ["L3", "L9"]
+
+
 def test_an_id_may_hold_any_character(http):
     assert len(ids(http.get("/v1/similar", params={"listing_id": ODD_ID}))) == 12
     assert ids(http.get("/v1/similar", params={"listing_id": "L1", "allow": ODD_ID})) == [ODD_ID]

@@ -122,6 +122,13 @@ def test_a_server_started_on_a_damaged_version_serves_the_one_before(tmp_path, o
     assert "index.ann" in watcher.problem
 
 
+def test_a_version_that_was_never_served_is_no_fallback(tmp_path, original):
+    Store(tmp_path).publish(original.folder, original.manifest, serve=False)
+    watcher = Watcher(Store(tmp_path))
+    watcher.poll()
+    assert watcher.version is None
+
+
 def test_a_version_that_was_still_being_copied_is_tried_again(tmp_path, original):
     name = republish(tmp_path, original, truncated=True)
     watcher = Watcher(Store(tmp_path))

@@ -101,7 +101,7 @@ def _scatter(points: Floats, codes: Ints, colours: list[str]) -> str:
     order = np.argsort(codes >= 0, kind="stable")
     paint = np.array([*colours, _OTHER])[codes[order]]
     size = np.clip(8000 / len(points), 8, 28)
-    axes.scatter(*points[order].T, s=size, c=paint, linewidths=0, alpha=0.85)
+    axes.scatter(points[order, 0], points[order, 1], s=size, c=paint, linewidths=0, alpha=0.85)
     axes.set_aspect("equal", "datalim")
     axes.set_axis_off()
     return _image(axes)

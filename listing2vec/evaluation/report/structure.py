@@ -116,7 +116,8 @@ def _pairs_within_markets(listings: Listings) -> Ints:
     rows, rng = listings.trained_rows, np.random.default_rng(0)
     markets = listings.markets[rows].astype(np.uint32)  # Unknown markets come last, so it sorts.
     first = rng.integers(len(rows), size=_PAIRS)
-    second = rng.integers(*(markets.searchsorted(markets[first], s) for s in ("left", "right")))
+    own = markets[first]
+    second = rng.integers(markets.searchsorted(own), markets.searchsorted(own, "right"))
     return rows[np.stack([first, second])[:, first != second]]
 
 
