@@ -15,6 +15,10 @@ FIRST_NEGATIVE: Final = 2
 CERTAIN: Final = 1 << 30
 """A probability of 1, as `happens` takes it."""
 
+BLOCK: Final = 16
+COIN_STEP: Final = 0x278DDE6D
+"""`CERTAIN` over the golden ratio, which spreads the coins of a block evenly."""
+
 
 def random_bits(key: Any, position: Any, stream: Any) -> Any:
     """64 random bits, by SplitMix64. The masks turn signed shifts into unsigned ones."""
@@ -22,6 +26,16 @@ def random_bits(key: Any, position: Any, stream: Any) -> Any:
     bits = (bits ^ ((bits >> 30) & 0x3FFFFFFFF)) * -0x40A7B892E31B1A47
     bits = (bits ^ ((bits >> 27) & 0x1FFFFFFFFF)) * -0x6B2FB644ECCEEE15
     return bits ^ ((bits >> 31) & 0x1FFFFFFFF)
+
+
+def slot_and_coin(key: Any, position: Any, stream: Any, size: Any) -> tuple[Any, Any]:
+    """Where a negative looks in an alias table of `size` entries, and the bits of its coin.
+
+    The positions of a block take consecutive slots from a random one. Each draw has exactly the
+    table's distribution, and a pair's draws are independent, yet memory is read mostly in order.
+    """
+    bits, turn = random_bits(key, position // BLOCK, stream), position % BLOCK
+    return (below(bits, size) + turn) % size, bits + turn * COIN_STEP
 
 
 def below(bits: Any, size: Any) -> Any:

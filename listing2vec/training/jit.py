@@ -10,6 +10,14 @@ import numba
 
 Function = Callable[..., Any]
 
+# Without the runtime nothing can be allocated, and no threads contend for reference counts.
+_LEAN: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def inlined(function: Function) -> Function:
+    """Compile a helper that only compiled functions call."""
+    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_LEAN)
+
 
 def compiled(*helpers: Any) -> Callable[[Function], Function]:
     """Compile a function to run without the GIL, cached on disk where a folder is writable.
@@ -22,8 +30,8 @@ def compiled(*helpers: Any) -> Callable[[Function], Function]:
         sources = b"".join(Path(inspect.getfile(helper)).read_bytes() for helper in helpers)
         function.__qualname__ += f"_{zlib.crc32(sources):08x}"
         try:
-            return numba.njit(function, nogil=True, error_model="numpy", cache=True)
+            return numba.njit(function, nogil=True, cache=True, **_LEAN)
         except RuntimeError:
-            return numba.njit(function, nogil=True, error_model="numpy")
+            return numba.njit(function, nogil=True, **_LEAN)
 
     return decorate

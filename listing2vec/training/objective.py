@@ -9,7 +9,7 @@ from listing2vec.core.settings.train import TrainSettings
 
 LANES = 8
 """Rows are padded with zeros to a multiple of this many floats."""
-_CACHE_LINE = 64
+CACHE_LINE = 64
 
 
 class Objective(NamedTuple):
@@ -53,6 +53,6 @@ def initial_weights(settings: TrainSettings, listings: int) -> NDArray[np.float3
 
 def _aligned_zeros(rows: int, width: int) -> NDArray[np.float32]:
     # NumPy asks Linux for huge pages on large blocks, which random access to rows depends on.
-    block = np.zeros(4 * rows * width + _CACHE_LINE, np.uint8)
-    start = -block.ctypes.data % _CACHE_LINE
+    block = np.zeros(4 * rows * width + CACHE_LINE, np.uint8)
+    start = -block.ctypes.data % CACHE_LINE
     return block[start : start + 4 * rows * width].view(np.float32).reshape(rows, width)

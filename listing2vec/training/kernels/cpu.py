@@ -6,204 +6,148 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from listing2vec.core.arrays import Floats, Ints
-from listing2vec.training import draws
-from listing2vec.training.draws import FIRST_NEGATIVE, KEEP, RADIUS
-from listing2vec.training.jit import compiled
-from listing2vec.training.kernels import simd
+from listing2vec.training.jit import compiled, inlined
+from listing2vec.training.kernels import cpu_pairs as pairs
+from listing2vec.training.kernels import simd, vector_code
 from listing2vec.training.kernels.base import HOST_CAPACITY, Job, Loss, Sweep, session_runs
+from listing2vec.training.kernels.cpu_draws import Centres, draw_centres
+from listing2vec.training.kernels.cpu_pairs import Market, Table, Targets, address
 from listing2vec.training.objective import LANES, Objective
 from listing2vec.training.samplers import Samplers
 from listing2vec.training.shards import Shard
 
 _PRODUCTS_PER_RUN = 1 << 25
 _RUNS_PER_THREAD = 32
-_CENTRES_AHEAD = 2
-_CACHE_LINE = 64
-_LARGEST_PRODUCT = 1e250
+_CENTRES_AHEAD = 4
+_LARGEST_ODDS = 1e250
 _DEEPEST_PATH = 63  # a deeper Huffman tree needs over 10^13 tokens
-
-_random_bits, _below, _happens = map(njit, (draws.random_bits, draws.below, draws.happens))
-
-
-class _Centres(NamedTuple):
-    """The tokens of a run that subsampling keeps, with their draws."""
-
-    rows: Ints
-    positions: Ints
-    offsets: Ints
-    negatives: Ints
 
 
 class _Scratch(NamedTuple):
     positives: Ints
-    targets: Ints
-    logit_offsets: Floats
+    targets: Targets
     mean: Floats
-    """CBOW's window mean, after and before its steps."""
 
 
-@compiled(draws, Shard, Sweep, Samplers, Objective)
-def _draw(
-    shard: Shard, start: int, sweep: Sweep, samplers: Samplers, goal: Objective, out: _Centres
-) -> None:
-    """Draw ahead for a whole run, in loops whose cache misses overlap."""
-    kept = 0
-    for session in range(len(out.offsets) - 1):
-        for position in range(shard.offsets[start + session], shard.offsets[start + session + 1]):
-            row = shard.tokens[position]
-            out.rows[kept], out.positions[kept] = row, position
-            kept += not goal.subsampled or _happens(
-                _random_bits(sweep.key, position, np.int64(KEEP)), samplers.keep[row]
-            )
-        out.offsets[session + 1] = kept
+class _Tally(NamedTuple):
+    """A loss of `logged + log(odds)`."""
 
-    for n in range(len(out.negatives)):
-        own_market = n >= goal.negatives
-        table = samplers.market if own_market else samplers.catalogue
-        first, size = 0, len(table)
-        for centre in range(kept):
-            if own_market:
-                row = out.rows[centre]
-                first, size = samplers.market_span[row, 0], samplers.market_span[row, 1]
-            bits = _random_bits(sweep.key, out.positions[centre], FIRST_NEGATIVE + n)
-            slot = first + _below(bits, size)
-            alias = table[slot, 1]
-            out.negatives[n, centre] = alias + (slot - alias) * _happens(bits, table[slot, 0])
+    logged: float
+    odds: float
 
 
-@compiled(draws, simd, Shard, Sweep, Samplers, Objective)
+@compiled(simd, vector_code, pairs, Centres, Shard, Sweep, Samplers, Objective)
 def _descend(
     weights: Floats,
     shard: Shard,
-    start: int,
+    first_session: int,
     sweep: Sweep,
     samplers: Samplers,
     goal: Objective,
-    centres: _Centres,
+    centres: Centres,
     scratch: _Scratch,
 ) -> tuple[float, int]:
-    rows, positions, offsets, negatives = centres
-    positives, targets, logit_offsets, mean = scratch
-    width = weights.shape[1]
-    row_bytes = 4 * width
-    first_centre = np.int64(weights.ctypes.data)
-    first_context = first_centre + goal.context_start * row_bytes
-    target_list, offset_list = np.int64(targets.ctypes.data), np.int64(logit_offsets.ctypes.data)
-    tree, market_span = samplers.tree, samplers.market_span
-    shared = goal.context_start == 0
-    last = offsets[-1] - 1
-    loss, product, pairs = 0.0, 1.0, 0
+    """Step for every pair of `centres`, in turn. Returns the loss and the number of pairs."""
+    positives, targets, mean = scratch
+    width, negatives = weights.shape[1], centres.negatives
+    sources = Table(np.int64(weights.ctypes.data), 4 * width)
+    contexts = Table(address(sources, goal.context_start), 4 * width)
+    drawn, last = goal.negatives + goal.market_negatives, centres.offsets[-1] - 1
+    tally, stepped, fetched, market = _Tally(0.0, 1.0), 0, 0, Market(0, 0, 0.0, 0.0)
 
-    for session in range(len(offsets) - 1):
-        bookings = (
-            shard.booking_offsets[start + session],
-            shard.booking_offsets[start + session + 1],
-        )
-        for centre in range(offsets[session], offsets[session + 1]):
-            ahead, far = min(centre + _CENTRES_AHEAD, last), min(centre + goal.window + 1, last)
-            for line in range(0, row_bytes, _CACHE_LINE):
-                simd.prefetch(first_centre + rows[far] * row_bytes + line)
-                simd.prefetch(first_context + rows[far] * row_bytes + line)
-                for n in range(len(negatives)):
-                    simd.prefetch(first_context + negatives[n, ahead] * row_bytes + line)
+    for number in range(len(centres.offsets) - 1):
+        session = first_session + number
+        for centre in range(centres.offsets[number], centres.offsets[number + 1]):
+            entering = centres.rows[min(centre + goal.window + 1, last)]
+            simd.prefetch(address(sources, entering), sources.row_bytes)
+            simd.prefetch(address(contexts, entering), contexts.row_bytes)
+            # The steps prefetch negatives as they go, and fall behind only in short sessions.
+            while fetched < min(centre + 2, last) * drawn:
+                simd.prefetch(address(contexts, negatives[fetched]), contexts.row_bytes)
+                fetched += 1
+            horizon = min(centre + _CENTRES_AHEAD, last) * drawn
 
-            row, position = rows[centre], positions[centre]
-            rate = sweep.rate + sweep.slope * position
-            radius = 1 + _below(_random_bits(sweep.key, position, np.int64(RADIUS)), goal.window)
-            source = first_centre + row * row_bytes
-            members = 0
-            low = max(offsets[session], centre - radius)
-            for other in range(low, min(offsets[session + 1], centre + radius + 1)):
-                positives[members] = rows[other]
-                members += (other != centre) & (not shared or rows[other] != row)
-            begin, end = 0, members
+            row = centres.rows[centre]
+            members = pairs.list_window(centres, number, centre, goal, positives)
+            source, begin, end = address(sources, row), 0, members
             if goal.cbow:
                 if not members:
                     continue
-                _average(weights, positives, members, mean)
-                source = np.int64(mean.ctypes.data)
+                pairs.average(weights, positives, members, mean)
                 positives[members] = row
-                begin, end = members, members + 1
-            for booking in range(bookings[0], bookings[1]):
-                positives[end] = shard.bookings[booking]
-                end += shard.bookings[booking] != row
+                source, begin, end = np.int64(mean.ctypes.data), members, members + 1
+            end = pairs.list_bookings(shard, session, row, positives, end)
+            if not market.start <= row < market.stop:
+                market = pairs.market_of(
+                    row, samplers.market_span, samplers.market_correction, goal
+                )
 
-            first = stop = 0
-            nearby_offset = goal.logit_offset
-            if goal.market_negatives:
-                first, stop = market_span[row, 0], market_span[row, 0] + market_span[row, 1]
-                nearby_offset -= samplers.market_correction[row]
+            rate = sweep.rate + sweep.slope * centres.positions[centre]
+            shrink = 1 - rate * goal.weight_decay
+            count, labels, reusable = 0, 1, False
             for pair in range(begin, end):
-                positive = positives[pair]
+                positive = positives[np.uint64(pair)]
                 if goal.hierarchical:
-                    count, labels, link = 0, 0, tree[positive]
-                    while link >= 0:
-                        targets[count] = first_centre + (link >> 1) * row_bytes
-                        labels |= (link & 1) << count
-                        count, link = count + 1, tree[link >> 1]
+                    count, labels = pairs.list_path(sources, samplers.tree, positive, targets)
                 else:
-                    targets[0] = first_context + positive * row_bytes
-                    nearby = (first <= positive) & (positive < stop)
-                    logit_offsets[0] = nearby_offset if nearby else goal.logit_offset
-                    count, labels = 1, 1
-                    for n in range(len(negatives)):
-                        negative = negatives[n, centre]
-                        targets[count] = first_context + negative * row_bytes
-                        nearby = (first <= negative) & (negative < stop)
-                        logit_offsets[count] = nearby_offset if nearby else goal.logit_offset
-                        count += (negative != row) & (negative != positive)
-                shrink, done = 1 - rate * goal.weight_decay, 0
-                while done < count:
-                    product *= simd.step(
-                        source,
-                        target_list + 8 * done,
-                        offset_list + 4 * done,
-                        count - done,
-                        labels,
-                        width,
-                        rate,
-                        shrink,
+                    clash = pairs.contains(
+                        negatives, centre * drawn, (centre + 1) * drawn, positive
                     )
-                    if product > _LARGEST_PRODUCT:
-                        loss, product = loss + math.log(product), 1.0
-                    shrink, done, labels = 1.0, done + LANES, labels >> LANES
-            pairs += end - begin
+                    if clash or not reusable:
+                        count, reusable = 1, not clash
+                        for n in range(centre * drawn, (centre + 1) * drawn):
+                            negative = negatives[np.uint64(n)]
+                            pairs.put_target(targets, count, contexts, market, negative)
+                            count += (negative != row) & (negative != positive)
+                    pairs.put_target(targets, 0, contexts, market, positive)
+                coming = (
+                    address(contexts, negatives[fetched]),
+                    address(contexts, negatives[fetched + 1]),
+                )
+                fetched = min(fetched + 2, horizon)
+                tally = _step(source, targets, count, labels, width, coming, rate, shrink, tally)
+            stepped += end - begin
             if goal.cbow:
-                _spread(weights, positives, members, mean)
+                pairs.spread(weights, positives, members, mean)
 
-        rate = sweep.rate + sweep.slope * shard.offsets[start + session]
-        rejections = shard.rejection_offsets[start + session]
-        for n in range(rejections, shard.rejection_offsets[start + session + 1]):
-            source = first_centre + shard.rejections[n] * row_bytes
-            targets[0] = first_context + shard.rejections[n ^ 1] * row_bytes
-            logit_offsets[0] = goal.logit_offset
-            loss += math.log(simd.step(source, target_list, offset_list, 1, 0, width, rate, 1))
-    return loss + math.log(product), pairs
-
-
-@njit(error_model="numpy")
-def _average(weights: Floats, window: Ints, members: int, mean: Floats) -> None:
-    share = np.float32(1 / members)
-    for d in range(weights.shape[1]):
-        mean[0, d] = 0
-    for member in range(members):
-        row = window[member]
-        for d in range(weights.shape[1]):
-            mean[0, d] += share * weights[row, d]
-    for d in range(weights.shape[1]):
-        mean[1, d] = mean[0, d]
+        rate = sweep.rate + sweep.slope * shard.offsets[session]
+        for n in range(shard.rejection_offsets[session], shard.rejection_offsets[session + 1]):
+            source = address(sources, shard.rejections[n])
+            targets.addresses[0] = address(contexts, shard.rejections[n ^ 1])
+            targets.offsets[0] = goal.logit_offset
+            count, labels, shrink = 1, 0, 1.0
+            tally = _step(
+                source, targets, count, labels, width, (source, source), rate, shrink, tally
+            )
+    return tally.logged + math.log(tally.odds), stepped
 
 
-@njit(error_model="numpy")
-def _spread(weights: Floats, window: Ints, members: int, mean: Floats) -> None:
-    for member in range(members):
-        row = window[member]
-        for d in range(weights.shape[1]):
-            weights[row, d] += mean[0, d] - mean[1, d]
+@inlined
+def _step(
+    source: int,
+    targets: Targets,
+    count: int,
+    labels: int,
+    width: int,
+    coming: tuple[int, int],
+    rate: float,
+    shrink: float,
+    tally: _Tally,
+) -> _Tally:
+    """`simd.step` for any number of targets."""
+    logged, odds = tally
+    addresses = np.int64(targets.addresses.ctypes.data)
+    offsets = np.int64(targets.offsets.ctypes.data)
+    while count > 0:
+        odds *= simd.step(source, addresses, offsets, count, labels, width, coming, rate, shrink)
+        if odds > _LARGEST_ODDS:
+            logged, odds = logged + math.log(odds), 1.0
+        addresses, offsets = addresses + 8 * LANES, offsets + 4 * LANES
+        count, labels, shrink = count - LANES, labels >> LANES, 1.0
+    return _Tally(logged, odds)
 
 
 class CpuKernel:
@@ -215,6 +159,10 @@ class CpuKernel:
         products = job.weights.shape[1] * job.objective.window * max(LANES, self._negatives)
         self._run = max(1, _PRODUCTS_PER_RUN // products)
         self.stride = self._run * _RUNS_PER_THREAD * job.threads
+
+        # Compile now: on the caller's thread, where Ctrl-C reaches it, and outside the timing.
+        nothing = np.empty(0, np.int32), np.zeros(1, np.int64)
+        self._train_run(Shard(*nothing, *nothing, *nothing), Sweep(0, 0.0, 0.0), range(0))
 
     def load(self, shard: Shard) -> Shard:
         return shard
@@ -230,19 +178,12 @@ class CpuKernel:
 
     def _train_run(self, shard: Shard, sweep: Sweep, run: range) -> Loss:
         weights, samplers, goal = self._job.weights, self._job.samplers, self._job.objective
-        tokens = shard.offsets[run.stop] - shard.offsets[run.start]
+        centres = draw_centres(self._job, shard, run, sweep.key)
         bookings = shard.booking_offsets[run.stop] - shard.booking_offsets[run.start]
-        centres = _Centres(
-            rows=np.empty(tokens, np.int32),
-            positions=np.empty(tokens, np.int64),
-            offsets=np.zeros(len(run) + 1, np.int64),
-            negatives=np.empty((self._negatives, tokens), np.int32),
-        )
+        most_targets = _DEEPEST_PATH + self._negatives + LANES
         scratch = _Scratch(
-            positives=np.empty(tokens + bookings + 1, np.int32),
-            targets=np.empty(_DEEPEST_PATH + self._negatives, np.int64),
-            logit_offsets=np.zeros(_DEEPEST_PATH + self._negatives + LANES, np.float32),
+            positives=np.empty(len(centres.rows) + bookings + 1, np.int32),
+            targets=Targets(np.empty(most_targets, np.int64), np.zeros(most_targets, np.float32)),
             mean=np.empty((2, weights.shape[1]), np.float32),
         )
-        _draw(shard, run.start, sweep, samplers, goal, centres)
         return Loss(*_descend(weights, shard, run.start, sweep, samplers, goal, centres, scratch))

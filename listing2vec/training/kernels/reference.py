@@ -1,14 +1,22 @@
 """The objective's step in plain NumPy: slow, and the standard for the other kernels."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, log_expit
 
 from listing2vec.core.arrays import Ints
-from listing2vec.training.draws import FIRST_NEGATIVE, KEEP, RADIUS, below, happens, random_bits
+from listing2vec.training.draws import (
+    FIRST_NEGATIVE,
+    KEEP,
+    RADIUS,
+    below,
+    happens,
+    random_bits,
+    slot_and_coin,
+)
 from listing2vec.training.kernels.base import HOST_CAPACITY, Job, Loss, Sweep
 from listing2vec.training.shards import Shard
 
@@ -71,17 +79,15 @@ class ReferenceKernel:
     def negatives(self, rows: Ints, positions: Ints, key: int) -> Ints:
         """The draws that the pairs of each centre share: from the catalogue, then its market."""
         goal, samplers = self._goal, self._samplers
-        streams = FIRST_NEGATIVE + np.arange(goal.negatives + goal.market_negatives)
-        anywhere, nearby = np.hsplit(
-            random_bits(key, positions[:, None], streams), [goal.negatives]
-        )
-        first, size = np.hsplit(samplers.market_span[rows], 2)
-        return np.hstack(
-            (
-                _draw(samplers.catalogue, anywhere, 0, len(samplers.catalogue)),
-                _draw(samplers.market, nearby, first, size),
-            )
-        )
+        drawn = []
+        for n in range(goal.negatives + goal.market_negatives):
+            table, (first, size) = samplers.market, samplers.market_span[rows].T
+            if n < goal.negatives:
+                table, first, size = samplers.catalogue, 0, len(samplers.catalogue)
+            slots, coins = slot_and_coin(key, positions, FIRST_NEGATIVE + n, size)
+            chances, aliases = table[first + slots].T
+            drawn.append(np.where(happens(coins, chances), first + slots, aliases))
+        return np.array(drawn, np.int64).reshape(len(drawn), len(rows)).T
 
     def _targets(self, centre: int, positive: int, negatives: list[int]) -> list[_Target]:
         if self._goal.hierarchical:
@@ -113,8 +119,3 @@ class ReferenceKernel:
         move = rate * (errors @ others - decay * source)
         np.add.at(self._weights, sources, move.astype(source.dtype))
         return -float(log_expit(np.where(labels, logits, -logits)).sum())
-
-
-def _draw(table: Ints, bits: Ints, first: Any, size: Any) -> Ints:
-    slots = first + below(bits, size)
-    return np.where(happens(bits, table[slots, 0]), slots, table[slots, 1])

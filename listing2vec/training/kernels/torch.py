@@ -11,7 +11,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from listing2vec.training.draws import FIRST_NEGATIVE, RADIUS, below, happens, random_bits
+from listing2vec.training.draws import (
+    FIRST_NEGATIVE,
+    RADIUS,
+    below,
+    happens,
+    random_bits,
+    slot_and_coin,
+)
 from listing2vec.training.kernels.base import Job, Loss, Sweep
 from listing2vec.training.kernels.tensors import Centres, OnDevice, damping, expand
 
@@ -95,11 +102,17 @@ class TorchKernel(OnDevice):
 
     def _negatives(self, rows: Tensor, positions: Tensor, key: int) -> Tensor:
         goal, samplers = self._goal, self._samplers
-        streams = torch.arange(goal.negatives + goal.market_negatives, device=self._device)
-        bits = random_bits(key, positions[:, None], FIRST_NEGATIVE + streams)
+        drawn = goal.negatives + goal.market_negatives
+        streams = FIRST_NEGATIVE + torch.arange(drawn, device=self._device)
+
+        def draw(table: Tensor, streams: Tensor, first: Any, size: Any) -> Tensor:
+            slots, coins = slot_and_coin(key, positions[:, None], streams, size)
+            chances, aliases = table[first + slots].unbind(-1)
+            return torch.where(happens(coins, chances), first + slots, aliases)
+
         first, size = samplers.market_span[rows].split(1, dim=1)
-        anywhere = _draw(samplers.catalogue, bits[:, : goal.negatives], 0, len(samplers.catalogue))
-        nearby = _draw(samplers.market, bits[:, goal.negatives :], first, size)
+        anywhere = draw(samplers.catalogue, streams[: goal.negatives], 0, len(samplers.catalogue))
+        nearby = draw(samplers.market, streams[goal.negatives :], first, size)
         return torch.cat((anywhere, nearby), dim=1)
 
     def _contrasts(self, centres: Tensor, positives: _Rows, negatives: Tensor) -> _Terms:
@@ -172,12 +185,6 @@ class TorchKernel(OnDevice):
         terms = _Terms(targets, torch.zeros_like(ones), ones, self._goal.logit_offset)
         positions = shard.offsets[sessions.start + session]
         return Loss(self._step(_Rows(owners, rows), terms, positions, sweep))
-
-
-def _draw(table: Tensor, bits: Tensor, first: Any, size: Any) -> Tensor:
-    slots = first + below(bits, size)
-    chances, aliases = table[slots].unbind(-1)
-    return torch.where(happens(bits, chances), slots, aliases)
 
 
 def _count(owners: Tensor, size: int) -> Tensor:

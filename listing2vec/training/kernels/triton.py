@@ -23,6 +23,7 @@ _MOST_LANES = 1 << 15
 _CENTRES_PER_LANE = 256
 
 _RADIUS = tl.constexpr(draws.RADIUS)
+_BLOCK, _COIN_STEP = tl.constexpr(draws.BLOCK), tl.constexpr(draws.COIN_STEP)
 _FIRST_NEGATIVE = tl.constexpr(draws.FIRST_NEGATIVE)
 
 
@@ -38,6 +39,14 @@ def _random_bits(key, position, stream):
 @triton.jit
 def _below(bits, size):
     return tl.umulhi((bits >> 32).to(tl.uint32), size.to(tl.uint32)).to(tl.int32)
+
+
+@triton.jit
+def _slot_and_coin(key, position, stream, size):
+    bits = _random_bits(key, position // _BLOCK, stream.to(tl.int64))
+    turn = position % _BLOCK
+    coin = (bits + (turn * _COIN_STEP).to(tl.uint64)) & 0x3FFFFFFF
+    return (_below(bits, size) + turn.to(tl.int32)) % size, coin.to(tl.int32)
 
 
 @triton.jit
@@ -111,13 +120,13 @@ def skipgram(
         market_stop = market_start + tl.load(market_span + 2 * row + 1)
         first = tl.where(nearby, market_start[None, :], 0)
         size = tl.where(nearby, market_stop[None, :], listings) - first
-        bits = _random_bits(key, position[None, :], (slots + _FIRST_NEGATIVE).to(tl.int64))
-        slot = first + _below(bits, size)
+        slot, coin = _slot_and_coin(key, position[None, :], slots + _FIRST_NEGATIVE, size)
+        slot += first
         chance = tl.load(catalogue + 2 * slot, drawn & ~nearby, other=0)
         chance += tl.load(market + 2 * slot, drawn & nearby, other=0)
         alias = tl.load(catalogue + 2 * slot + 1, drawn & ~nearby, other=0)
         alias += tl.load(market + 2 * slot + 1, drawn & nearby, other=0)
-        negative = tl.where((bits & 0x3FFFFFFF).to(tl.int32) < chance, slot, alias)
+        negative = tl.where(coin < chance, slot, alias)
         drawn &= negative != row[None, :]
         corrected = offset - tl.load(market_correction + row)
         inside = (market_start[None, :] <= negative) & (negative < market_stop[None, :])
