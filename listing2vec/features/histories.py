@@ -10,11 +10,13 @@ import numpy as np
 
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Ints, spans
-from listing2vec.features.activity import DAY, SECOND, Activity, changes, first_equal, run_starts
+from listing2vec.features.activity import DAY, SECOND, Activity, changes, first_equal
 from listing2vec.features.showings import Showings
 
 HISTORY = 14 * DAY
 LONG_CLICK_SECONDS = 60
+_MOST_SKIPS_A_CLICK = 200
+"""Without a limit, many clicks at the foot of an endless page would exhaust the memory."""
 _FOR_EVER = np.iinfo(np.int64).max
 _PAIRS_A_BLOCK = 1 << 20
 
@@ -78,8 +80,9 @@ def _skips(showings: Showings, clicks: Ints) -> Facts:
     activity = showings.activity
     clicked = showings.answered_by(clicks)
     clicks, clicked = clicks[clicked >= 0], clicked[clicked >= 0]
-    top = run_starts(changes(showings.pages))[clicked]
-    count = run_starts(changes(showings.pages, showings.positions))[clicked] - top
+    places = showings.places
+    top = np.searchsorted(places, places[clicked] - _MOST_SKIPS_A_CLICK)
+    count = np.searchsorted(places, places[clicked]) - top
     above, clicks, clicked = spans(top, count), clicks.repeat(count), clicked.repeat(count)
     seen = showings.events[above] <= clicks
     above, clicks, clicked = above[seen], clicks[seen], clicked[seen]

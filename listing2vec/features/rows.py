@@ -44,16 +44,13 @@ class Rows:
     def of_searches(self, since: datetime | None, until: datetime | None) -> Iterator[pa.Table]:
         """Tables of `SEARCH_SCHEMA`. A search's rows are together, in order of position."""
         events = self.events
-        if c.IMPRESSIONS not in events.columns and not events.rows.events.get(c.IMPRESSION):
-            raise InputError(
-                "The events have no searches. Map `impression` under [events.types] or "
-                "`impressions` under [events.columns], or give your own rows with --candidates."
-            )
+        self._require_searches()
         start = microseconds(since or events.first)
         end = microseconds(until) if until else microseconds(events.last) + 1
-        total = sum(events.rows.events.values())
-        with progress("Computing features", None if since else total) as step:
-            for activity in by_guests(self.database, self._events_for(start)):
+        query = self._events_for(start)
+        total = self.database.sql(f"SELECT count(*) FROM ({query})").fetchall()[0][0]
+        with progress("Computing features", total) as step:
+            for activity in by_guests(self.database, query):
                 showings = Showings.of(activity)
                 searches = Searches.of(showings, self.session_gap)
                 times = activity.times[searches.events]
@@ -88,6 +85,16 @@ class Rows:
         added = pa.concat_tables(parts).take(np.argsort(np.concatenate(places)))
         names = [*given.rows.column_names, *added.column_names]
         return pa.table([*given.rows.columns, *added.columns], names)
+
+    def _require_searches(self) -> None:
+        if not self.database.sql(f"""
+            SELECT 1 FROM {parquet_scan(self.events.folder)}
+            WHERE {c.EVENT} = '{c.IMPRESSION}' OR {c.IMPRESSIONS} IS NOT NULL LIMIT 1
+        """).fetchall():
+            raise InputError(
+                "The events have no searches. Map `impression` under [events.types] or "
+                "`impressions` under [events.columns], or give your own rows with --candidates."
+            )
 
     def _events_for(self, start: int) -> str:
         """SQL for the events that can bear on a row from `start` on."""

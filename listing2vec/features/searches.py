@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from listing2vec.core import columns as c
-from listing2vec.core.arrays import Bools, Ints, Ragged
+from listing2vec.core.arrays import Bools, Floats, Ints, Ragged
 from listing2vec.core.catalogue import codes
 from listing2vec.features.activity import Activity, changes, first_equal, run_starts
 from listing2vec.features.showings import OUTCOME_WINDOW, Showings
@@ -28,7 +28,7 @@ class Searches:
     shown: Ragged
     """Each search's listings, by position. The arrays below have a value for each of these."""
     positions: Ints
-    labels: np.ndarray
+    labels: Floats
     last_shown: Ints
 
     @classmethod
@@ -92,11 +92,12 @@ class Searches:
 
 def _first_showing(activity: Activity, session_gap: int) -> Ints:
     """For each event, the first of its session with the same `impressions`, or else itself."""
-    visits = changes(activity.guests)
-    visits[1:] |= np.diff(activity.times) > session_gap
+    starts = changes(activity.guests)
+    starts[1:] |= np.diff(activity.times) > session_gap
+    visits: Ints = np.cumsum(starts, dtype=np.int64)
     listed = np.flatnonzero(activity.lists.lengths)
     lists = codes(pc.binary_join(activity.table[c.IMPRESSIONS].take(listed), "\0"))
-    keys = activity.labels(c.SEARCH_ID), activity.labels(c.SESSION_ID), np.cumsum(visits)
+    keys = activity.labels(c.SEARCH_ID), activity.labels(c.SESSION_ID), visits
     first = np.arange(len(activity))
     first[listed] = listed[first_equal(lists, *(key[listed] for key in keys))]
     return first

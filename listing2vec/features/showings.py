@@ -36,11 +36,16 @@ class Showings:
         pages = np.concatenate([lists.owners, pages])
         listings = np.concatenate([lists.flat, activity.listings[rows]]).astype(np.int64)
         positions = np.concatenate([spans(np.ones_like(lists.lengths), lists.lengths), positions])
-        order = np.argsort((pages << 32) + positions, kind="stable")
+        order = np.argsort(_places(pages, positions), kind="stable")
         return cls(activity, events[order], pages[order], listings[order], positions[order])
 
     def __len__(self) -> int:
         return len(self.events)
+
+    @property
+    def places(self) -> Ints:
+        """Rising numbers, as far apart as positions within a page and much further across."""
+        return _places(self.pages, self.positions)
 
     def answered_by(self, outcomes: Ints) -> Ints:
         """For each event, the guest's latest showing of its listing within 7 days, or -1.
@@ -66,6 +71,10 @@ class Showings:
     @cached_property
     def _by_listing(self) -> tuple[Ints, Ints]:
         return np.unique(self.listings * len(self.activity) + self.events, return_index=True)
+
+
+def _places(pages: Ints, positions: Ints) -> Ints:
+    return (pages << 33) + positions
 
 
 def _impression_rows(activity: Activity) -> tuple[Ints, Ints, Ints]:

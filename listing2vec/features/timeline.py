@@ -74,7 +74,7 @@ class Timeline:
             return
         if self._pinned:
             logger.warning(
-                "Version %s is pinned, and its data does not end before %s rows. Their features "
+                "Version %s is pinned, and its data does not end before %s row(s). Their features "
                 "may leak what happened later, so a ranker will look better on them than it is.",
                 self._versions[0].version,
                 f"{early.rows:,}",
@@ -84,7 +84,7 @@ class Timeline:
         second = min(first + timedelta(days=1), last)
         series = f"--since {second} --until {last} --every 1d" if second < last else ""
         logger.warning(
-            "%s rows, from %s to %s, have null features, as no version of %s has data that ends "
+            "%s row(s), from %s to %s, have null features: no version in %s has data that ends "
             "before them. Backfill from earlier events with `listing2vec run EVENTS --until %s`, "
             "or add --since and --every for a series%s.",
             *(f"{early.rows:,}", first, last, self._store.location, second),

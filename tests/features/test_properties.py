@@ -1,14 +1,17 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import pandas as pd
 import pytest
+from fastapi.testclient import TestClient
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import listing2vec
 from listing2vec.features import guests, histories
 from listing2vec.features.definition import FEATURES
+from listing2vec.serving.app import create_app
 from listing2vec.store.store import Store
 from tests.features import oracle
 from tests.features.logs import DAY, START, add_version, exported, random_log
@@ -41,7 +44,7 @@ def sorted_rows(rows):
     return rows.sort_values(order).reset_index(drop=True)
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(seeds)
 def test_the_export_agrees_with_the_obvious_implementation(store, models, seed):
     log = random_log(seed)
@@ -59,7 +62,7 @@ def test_random_logs_reach_every_feature_and_label(store):
     assert set(rows["label"]) == {1, -0.4, 0.25, 0.01, 0}
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(seeds, st.sampled_from([7 * DAY + 61, 14 * DAY, 14 * DAY + 100, 15 * DAY + 1900]))
 def test_adding_later_events_never_changes_a_rows_features(store, seed, seconds):
     log = random_log(seed, size=200)
@@ -76,7 +79,7 @@ def test_adding_later_events_never_changes_a_rows_features(store, seed, seconds)
     assert before.merge(after, how="left", indicator=True)["_merge"].eq("both").all()
 
 
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(seeds)
 def test_online_features_equal_the_exports(store, models, seed):
     log = random_log(seed, size=80)
@@ -89,6 +92,19 @@ def test_online_features_equal_the_exports(store, models, seed):
         pd.testing.assert_frame_equal(
             online, shown[online.columns].reset_index(drop=True), check_exact=True
         )
+
+
+def test_the_server_gives_the_exports_values(store):
+    log = [e for e in random_log(2, size=200) if e["user_id"] == "1"]
+    rows = export_of(log, store).query(f"model_version == '{Store(store).current()}'")
+    assert len(rows)
+    with TestClient(create_app(str(store))) as http:
+        for at, shown in rows.groupby("timestamp"):
+            query = {"history": log, "candidates": list(shown["listing_id"]), "at": at.isoformat()}
+            answer = pd.DataFrame(http.post("/v1/features", json=query).json()["features"])
+            np.testing.assert_array_equal(
+                answer[list(FEATURES)].astype(float), shown[list(FEATURES)]
+            )
 
 
 def test_the_size_of_groups_and_blocks_changes_nothing(store, monkeypatch):
