@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test test-slow lint
+.PHONY: bench-gpu install docs demo test test-slow lint
 
 install: $(INSTALLED)
 
@@ -25,3 +25,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/python -m docs.settings > docs/settings.md
+
+bench-gpu: install
+	$(BIN)/pytest -m gpu
+	$(BIN)/python -m benchmarks.train_gpu
