@@ -3,7 +3,6 @@
 import logging
 import shlex
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -66,31 +65,20 @@ def _preview(events: list[str], listings: str | None, settings: "Settings") -> N
     from listing2vec.cli.tables import print_table
     from listing2vec.core import columns as c
     from listing2vec.core.catalogue import aligned
-    from listing2vec.core.sessions import Sessions
-    from listing2vec.logs.catalogue import read_catalogue
-    from listing2vec.logs.events import read_events
-    from listing2vec.sessions.build import build_sessions
-    from listing2vec.sessions.lines import read_session_files
+    from listing2vec.workflow.prepared import prepared
 
-    with TemporaryDirectory(prefix="listing2vec-") as work:
-        out, log = Path(work, "sessions"), None
-        if settings.events.format == "sessions":
-            funnel = read_session_files(events, settings, out)
-        else:
-            log = read_events(events, settings, Path(work))
-            funnel = build_sessions(log, settings, out)
-        print_funnel(funnel)
-        if log:
-            print(f"\nEvents from {log.first:%Y-%m-%d %H:%M} to {log.last:%Y-%m-%d %H:%M} UTC.")
-        catalogue = read_catalogue(listings, settings, log)
-        if len(catalogue):
-            seen = aligned(catalogue, Sessions.open(out).listing_ids)
-            rows = [
-                (name, *(f"{len(t) - t[name].null_count:,}" for t in (catalogue, seen)))
-                for name in c.ATTRIBUTES
-                if catalogue[name].null_count < len(catalogue)
-            ]
-            header = ["Attribute known", f"of {len(catalogue):,} listings"]
-            header.append(f"of {len(seen):,} in sessions")
-            print()
-            print_table(header, rows, right=header[1:])
+    with prepared(events, listings, settings) as found:
+        catalogue, log = found.catalogue, found.log
+        seen = aligned(catalogue, found.sessions.listing_ids)
+        print_funnel(found.funnel)
+    if log:
+        print(f"\nEvents from {log.first:%Y-%m-%d %H:%M} to {log.last:%Y-%m-%d %H:%M} UTC.")
+    rows = [
+        (name, *(f"{len(table) - table[name].null_count:,}" for table in (catalogue, seen)))
+        for name in c.ATTRIBUTES
+        if catalogue[name].null_count < len(catalogue)
+    ]
+    if rows:
+        counted = [f"of {len(catalogue):,} listings", f"of {len(seen):,} in sessions"]
+        print()
+        print_table(["Attribute known", *counted], rows, right=counted)

@@ -1,6 +1,8 @@
 """DuckDB connections, and safe ways to put a user's text into SQL."""
 
 import glob
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
@@ -13,25 +15,32 @@ from listing2vec.core.settings import Settings
 Database = duckdb.DuckDBPyConnection
 
 
-def connect(settings: Settings, work: Path) -> Database:
+@contextmanager
+def connect(settings: Settings, work: Path) -> Iterator[Database]:
     """An empty database in UTC that keeps to the memory limit by spilling under `work`."""
     work.mkdir(parents=True, exist_ok=True)
-    database = duckdb.connect(
+    limit = settings.sessions.memory_limit
+    with duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
             "temp_directory": str(work / f"spill-{uuid4().hex}"),
             "threads": usable_cpus(),
         }
-    )
-    database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-    try:
-        database.execute(f"SET memory_limit = {literal(settings.sessions.memory_limit)}")
-    except duckdb.Error:
-        raise SettingsError(
-            f"Setting sessions.memory_limit = {settings.sessions.memory_limit!r}: "
-            'write a size with its unit, as in "2GB".'
-        ) from None
-    return database
+    ) as database:
+        database.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+        try:
+            database.execute(f"SET memory_limit = {literal(limit)}")
+        except duckdb.Error:
+            raise SettingsError(
+                f'Setting sessions.memory_limit = {limit!r}: write a size and a unit, as in "2GB".'
+            ) from None
+        try:
+            yield database
+        except duckdb.OutOfMemoryException:
+            raise SettingsError(
+                f"DuckDB needs more than sessions.memory_limit = {limit!r}, or more free disk "
+                f"under {work}. Raise the limit, or make room."
+            ) from None
 
 
 def parquet_scan(folder: Path) -> str:

@@ -30,6 +30,7 @@ class Duplicates:
             _VALUES.get(n, n) if n in events.column_names else "NULL" for n in COLUMNS
         )
         with self.database.cursor() as cursor:
+            cursor.execute("SET enable_progress_bar = false")
             cursor.register("batch", events)
             digests = cursor.sql(f"SELECT hash({values}) AS digest FROM batch").to_arrow_table()
         for column in (c.TIMESTAMP, c.ARRIVAL):

@@ -1,5 +1,6 @@
 """A user's event files into one clean log on disk, in bounded memory."""
 
+import logging
 import shutil
 from collections import Counter
 from collections.abc import Sequence
@@ -27,6 +28,8 @@ from listing2vec.logs.rejects import Rejects
 from listing2vec.logs.sources import find_sources
 from listing2vec.logs.staging import Staging, reading_threads
 from listing2vec.logs.window import Span, Window
+
+logger = logging.getLogger(__name__)
 
 DUPLICATE = "duplicate"
 OUTSIDE = "outside the time window"
@@ -73,6 +76,12 @@ def _finish(staging: Staging, patterns: Sequence[str]) -> EventLog:
     parts, dropped = [], staging.dropped
     if staging.parts:
         schema, span = log_schema(staging.columns), staging.window.span()
+        if staging.window.until is None and any(part.last >= span.end for part in staging.parts):
+            logger.warning(
+                "A few events come long after all the others, and are left outside the window, "
+                "which ends at %s. If they are real, give a later --until.",
+                f"{span.end:%Y-%m-%d %H:%M} UTC",
+            )
         with (
             progress("Removing duplicates", len(staging.parts)) as step,
             ThreadPoolExecutor(reading_threads()) as pool,

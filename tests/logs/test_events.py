@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from listing2vec.core.errors import InputError, SettingsError
 from listing2vec.core.settings import load_settings
+from listing2vec.logs.events import read_events
 from tests.logs.files import HEADER, START, Folder, rows_of
 
 
@@ -201,3 +202,11 @@ def test_a_likely_event_column_is_not_passed_over_in_silence(folder, caplog):
 def test_bad_settings_are_named(override, cause):
     with pytest.raises(SettingsError, match=cause):
         load_settings(None, [override])
+
+
+@pytest.mark.parametrize("limit", ["lots", "100kB"])
+def test_a_memory_limit_that_cannot_work_is_named(folder, limit):
+    path = folder.write([HEADER, *clicks(2)])
+    settings = load_settings(None, [f"sessions.memory_limit={limit}"])
+    with pytest.raises(SettingsError, match=r"sessions\.memory_limit"):
+        read_events([str(path)], settings, folder.work)

@@ -39,10 +39,11 @@ def test_a_time_far_ahead_does_not_move_the_window(folder, stray):
     assert folder.read(window_days=2).last == at(5 * DAY)
 
 
-def test_a_stray_in_a_partition_of_its_own_does_not_move_the_window(folder):
+def test_a_stray_in_a_partition_of_its_own_does_not_move_the_window(folder, caplog):
     for day, count in ((0, 200), (5, 200), (400, 1)):
         folder.write([HEADER, *day_of_clicks(day, count)], f"dt={at(day * DAY):%Y-%m-%d}/0.csv")
     assert days_read(folder, window_days=2) == [5]
+    assert "long after all the others" in caplog.text
 
 
 def test_real_traffic_after_a_pause_does_move_it(folder):
