@@ -57,13 +57,16 @@ def _flatten(sessions: Iterable[Iterable[Id]], booked: Iterable[Booked] | None) 
                 f"Session {number} is {session!r:.60}, not a list of ids. "
                 "Pass a list of lists, splitting lines of text first."
             )
-        clicks.extend(map(row_of.__getitem__, session))
+        several = isinstance(outcome, Iterable) and not isinstance(outcome, str | bytes)
+        outcomes = outcome if several else () if _is_null(outcome) else [outcome]
+        try:
+            clicks.extend(map(row_of.__getitem__, session))
+            bookings.extend(map(row_of.__getitem__, outcomes))
+        except TypeError as error:
+            raise InputError(f"Session {number}: {error}. Give ids as strings.") from error
         while len(clicks) - click_ends[-1] > LONGEST_SESSION:
             click_ends.append(click_ends[-1] + LONGEST_SESSION)
-            booking_ends.append(len(bookings))
-        if not _is_null(outcome):
-            several = isinstance(outcome, Iterable) and not isinstance(outcome, str | bytes)
-            bookings.extend(map(row_of.__getitem__, outcome if several else [outcome]))
+            booking_ends.append(booking_ends[-1])
         click_ends.append(len(clicks))
         booking_ends.append(len(bookings))
 
@@ -91,13 +94,15 @@ def _with_bookings(sessions: Iterable[Any], booked: Iterable[Any] | None) -> Ite
 
 
 def _market_codes(listing_ids: list[str], markets: Mapping[Any, Hashable]) -> NDArray[np.int32]:
+    remedy = "It must map each listing's id to its market."
+    if not isinstance(markets, Mapping | pd.Series):
+        raise InputError(f"`markets` is a {type(markets).__name__}. {remedy}")
     code_of: defaultdict[Hashable, int] = defaultdict(count().__next__)
     known = {_as_id(key): market for key, market in markets.items() if not _is_null(market)}
     codes = [code_of[known[listing]] if listing in known else -1 for listing in listing_ids]
     if known and not code_of and listing_ids:
         raise InputError(
-            f"`markets` has none of the sessions' ids, such as {listing_ids[0]!r}. "
-            "It must map each listing's id to its market."
+            f"`markets` has none of the sessions' ids, such as {listing_ids[0]!r}. {remedy}"
         )
     return np.array(codes, np.int32)
 

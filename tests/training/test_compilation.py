@@ -1,0 +1,151 @@
+"""Compilers, caches and signals, each in a process of its own."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+from llvmlite import binding, ir
+
+from listing2vec.training.kernels.simd import _define_step
+from listing2vec.training.kernels.vector_code import F32, I64
+from tests.training.backends import HAS_TRITON
+
+
+def python(code, folder=None, **environment):
+    environment = {**os.environ, "TRITON_INTERPRET": "0", **environment}
+    command = [sys.executable, "-c", code]
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+@pytest.mark.parametrize(
+    ("triple", "processor", "instruction"),
+    [
+        ("aarch64-unknown-linux-gnu", "generic", "fmla"),
+        ("arm64-apple-darwin", "apple-m1", "fmla"),
+        ("x86_64-unknown-linux-gnu", "x86-64", "mulps"),
+        ("x86_64-unknown-linux-gnu", "haswell", "vfmadd"),
+    ],
+)
+def test_the_step_lowers_to_vector_instructions(triple, processor, instruction):
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    try:
+        machine = binding.Target.from_triple(triple).create_target_machine(cpu=processor)
+    except RuntimeError:
+        pytest.skip(f"this llvmlite was built without {triple}")
+    module = ir.Module()
+    kind = ir.FunctionType(F32, [*[I64] * 6, ir.ArrayType(I64, 2), F32, F32])
+    _define_step(ir.Function(module, kind, "step"))
+    assert instruction in machine.emit_assembly(binding.parse_assembly(str(module)))
+
+
+@pytest.mark.slow
+def test_the_kernel_trains_on_a_processor_without_extensions(tmp_path):
+    code = """
+from listing2vec import fit
+from tests.training.planted import cliques, purity
+print(purity(fit(cliques(), dim=20, backend="cpu")))"""
+    assert python(code, NUMBA_CPU_NAME="generic", NUMBA_CACHE_DIR=str(tmp_path)) == "1.0"
+
+
+CALLER = """
+import helper
+from listing2vec.training.jit import compiled
+
+@compiled(helper)
+def answer():
+    return helper.ANSWER
+"""
+CALL = "from caller import answer; print(answer(), len(answer.stats.cache_hits))"
+
+
+@pytest.mark.slow
+def test_compiled_code_is_reused_until_a_helper_changes(tmp_path):
+    (tmp_path / "caller.py").write_text(CALLER)
+    (tmp_path / "helper.py").write_text("ANSWER = 1")
+    assert [python(CALL, tmp_path) for _ in range(2)] == ["1 0", "1 1"]
+    (tmp_path / "helper.py").write_text("ANSWER = 22")
+    assert python(CALL, tmp_path) == "22 0"
+
+
+def test_code_compiles_where_no_cache_folder_is_writable(tmp_path):
+    (tmp_path / "caller.py").write_text(CALLER)
+    (tmp_path / "helper.py").write_text("ANSWER = 1")
+    blocked = tmp_path / "__pycache__"
+    blocked.touch()
+    homes = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
+    assert python(CALL, tmp_path, **homes) == "1 0"
+
+
+def test_fit_on_a_cpu_imports_nothing_that_it_does_not_need():
+    code = """
+import sys, listing2vec
+listing2vec.fit([["a", "b"]], device="cpu")
+print(*{"torch", "duckdb", "annoy", "prefect"} & set(sys.modules))"""
+    assert python(code) == ""
+
+
+def test_ctrl_c_stops_an_epoch_that_would_take_many_minutes():
+    code = """
+import logging, signal, sys, listing2vec
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+logging.basicConfig(stream=sys.stdout)
+logging.getLogger("listing2vec.progress").setLevel("DEBUG")
+sessions = [range(300)] * 100
+heavy = {"booked_oversample": 500, "window": 20, "dim": 2048, "negatives": 50, "epochs": 1}
+listing2vec.fit(sessions, [0] * 100, **heavy, backend="cpu")"""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-u", "-c", code], **pipes) as process:
+        try:
+            assert "Training" in process.stdout.readline()
+            process.send_signal(signal.SIGINT)
+            assert "KeyboardInterrupt" in process.communicate(timeout=120)[1]
+        finally:
+            process.kill()
+
+
+COMPILE_TRITON = """
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+from listing2vec.core.settings.train import TrainSettings
+from listing2vec.training.kernels.triton import OPTIONS, skipgram, tile_sizes
+from listing2vec.training.objective import Objective
+
+pointers = ["*fp32"] * 2 + ["*i64"] * 6 + ["*i32"] * 4 + ["*fp32", "*fp64", "*i64"]
+scalars = ["i32", "i32", "i64", "i32", "i32", "i32"] + ["fp32"] * 4 + ["constexpr"] * 6
+signature = dict(zip(skipgram.arg_names, pointers + scalars, strict=True))
+aligned = {{(n,): [["tt.divisibility", 16]] for n in range(len(pointers))}}
+sizes = tile_sizes(Objective.of(TrainSettings(), 100), {width})
+source = ASTSource(skipgram, signature, sizes, aligned)
+kernel = triton.compile(source, target=GPUTarget("cuda", {capability}, 32), options=OPTIONS)
+assert kernel.asm["cubin"]
+print(kernel.asm["ptx"])
+"""
+
+
+@HAS_TRITON
+@pytest.mark.parametrize(
+    ("capability", "width", "atomic"),
+    [(80, 32, "relaxed.add.f32"), (90, 32, "relaxed.add.v4.f32"), (90, 104, "relaxed.add.v4.f32")],
+)
+def test_the_triton_kernel_compiles(tmp_path, capability, width, atomic):
+    code = COMPILE_TRITON.format(capability=capability, width=width)
+    ptx = python(code, TRITON_CACHE_DIR=str(tmp_path))
+    assert f".target sm_{capability}" in ptx
+    assert atomic in ptx
+
+
+@HAS_TRITON
+def test_triton_without_a_gpu_is_refused_by_name():
+    code = """
+import listing2vec
+try:
+    listing2vec.fit([["a", "b"]], backend="triton", device="cpu")
+except listing2vec.Listing2VecError as error:
+    print(error)"""
+    assert "needs a CUDA GPU" in python(code)
