@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from listing2vec.core import columns as c
+from listing2vec.core.cpus import usable_cpus
 from listing2vec.core.errors import InputError
 from listing2vec.core.files import written_atomically
 from listing2vec.core.settings import Settings
@@ -30,6 +31,9 @@ from listing2vec.store.store import Store
 logger = logging.getLogger(__name__)
 
 _DAY = timedelta(days=1)
+_SORT_MEMORY = "700MB"
+"""A sort takes all that it may, and spills at little cost. The features need room beside it."""
+_SORT_THREADS = 4
 _MOST_DAYS = 200
 """Each day's file is open until the end, and some systems allow only 256 open files."""
 
@@ -105,6 +109,9 @@ class FeatureExport:
                 reasons = "; ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
                 logger.info("Kept %s events, and dropped: %s.", f"{events.rows.kept:,}", reasons)
             with connect(settings, Path(work)) as database:
+                if "memory_limit" not in settings.sessions.model_fields_set:
+                    database.execute(f"SET memory_limit = '{_SORT_MEMORY}'")
+                    database.execute(f"SET threads = {min(usable_cpus(), _SORT_THREADS)}")
                 yield Rows(events, database, timeline, settings.sessions.gap_microseconds)
         timeline.warn()
 
