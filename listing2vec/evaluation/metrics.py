@@ -73,4 +73,5 @@ def estimate(values: Floats, visitors: Ints) -> Estimate:
     mean = float(values.mean())
     residuals = np.bincount(np.unique(visitors, return_inverse=True)[1], values - mean)
     margin = _Z95 * float(np.linalg.norm(residuals)) / len(values)
-    return Estimate(value=mean, low=mean - margin, high=mean + margin)
+    low, high = np.clip([mean - margin, mean + margin], values.min(), values.max()).tolist()
+    return Estimate(value=mean, low=low, high=high)
