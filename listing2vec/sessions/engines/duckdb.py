@@ -5,11 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from listing2vec.core.errors import SettingsError
 from listing2vec.core.events import EventLog
 from listing2vec.core.settings import Settings
 from listing2vec.logs.database import Database, connect, parquet_scan
@@ -52,12 +50,5 @@ def duckdb_engine(events: EventLog, settings: Settings, scratch: Path) -> Iterat
     with connect(settings, scratch) as database:
         database.execute(_SPARK_FUNCTIONS)
         engine = DuckDBEngine(database, scratch)
-        try:
-            engine.read("events", events.folder)
-            yield engine
-        except duckdb.OutOfMemoryException:
-            raise SettingsError(
-                f"Building sessions needs more than sessions.memory_limit = "
-                f"{settings.sessions.memory_limit!r}, or more free disk under {scratch.parent}. "
-                "Raise the limit, or make room."
-            ) from None
+        engine.read("events", events.folder)
+        yield engine
