@@ -18,8 +18,12 @@ def print_table(
     filled = [n for n in range(len(header)) if any(row[n] is not None for row in rows)]
     table = Table(box=None, pad_edge=False)
     for n in filled:
-        justify = "right" if header[n] in right else "left"
-        table.add_column(header[n], justify=justify, overflow="fold", no_wrap=n == 0)
+        table.add_column(
+            header[n],
+            justify="right" if header[n] in right else "left",
+            overflow="fold",
+            no_wrap=n == 0,
+        )
     for row in rows:
         table.add_row(*(Text(printable(row[n])) for n in filled))
     console = Console(width=None if sys.stdout.isatty() else _WIDTH_OF_A_PIPE)

@@ -13,6 +13,10 @@ MANIFEST_FILE = "manifest.json"
 SEAL_FILE = "manifest.sha256"
 
 
+class NewerFormat(StoreError):
+    """A later release wrote the version."""
+
+
 def sealed(folder: Path, manifest: Manifest) -> Manifest:
     """The manifest, with the size and checksum of every file in the folder."""
     paths = {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*"))}
@@ -37,7 +41,7 @@ def read_manifest(version: str, text: bytes, seal: bytes | None) -> Manifest:
         raise damage(version, MANIFEST_FILE, "cannot be read") from None
     # Before the seal: a newer format may seal its manifest in another way.
     if stored_format > FORMAT_VERSION:
-        raise StoreError(
+        raise NewerFormat(
             f"Version {version} has store format {stored_format}, and this release reads "
             f"formats up to {FORMAT_VERSION}. Upgrade listing2vec."
         )

@@ -13,7 +13,14 @@ from listing2vec.core.errors import DamagedVersion, InputError, StoreError
 from listing2vec.core.files import is_url
 from listing2vec.core.settings.store import StoreSettings
 from listing2vec.store.backend import POINTER, VERSIONS, Backend
-from listing2vec.store.checksums import MANIFEST_FILE, SEAL_FILE, damage, read_manifest, sealed
+from listing2vec.store.checksums import (
+    MANIFEST_FILE,
+    SEAL_FILE,
+    NewerFormat,
+    damage,
+    read_manifest,
+    sealed,
+)
 from listing2vec.store.local import LocalBackend
 from listing2vec.store.manifest import Manifest
 from listing2vec.store.retention import expired
@@ -58,9 +65,7 @@ class Store:
             try:
                 if manifest := self._find(name):
                     manifests[name] = manifest
-            except StoreError as error:
-                if error.__cause__:
-                    raise
+            except (DamagedVersion, NewerFormat) as error:
                 logger.warning("%s", error)
         try:
             served = manifests.get(self.current() or "")

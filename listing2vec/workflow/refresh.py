@@ -54,9 +54,14 @@ def refresh(location: str, listings: str, given: Settings) -> Outcome:
 
 def _inherited(served: Manifest, given: Settings) -> Settings:
     changes = given.model_dump(mode="json", exclude_unset=True, exclude={"train"})
-    # Paths and the like belong to the machine that trained, which may be another.
-    kept = {**served.settings, "run": {}}
-    return checked(Settings, {s: kept.get(s, {}) | changes.get(s, {}) for s in kept | changes})
+    merged = {}
+    for section, known in given.model_dump().items():
+        # `run` belongs to the machine that trained, and another release may have had other keys.
+        earlier = {} if section == "run" else served.settings.get(section, {})
+        merged[section] = {k: v for k, v in earlier.items() if k in known} | changes.get(
+            section, {}
+        )
+    return checked(Settings, merged)
 
 
 def _rebuilt(draft: Path, served: StoredVersion, listings: str, settings: Settings) -> Manifest:

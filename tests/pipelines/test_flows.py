@@ -64,6 +64,9 @@ class Scheduler:
     def read(self, kind, **filters):
         return httpx.post(f"{self.api}/{kind}/filter", json=filters, timeout=120).json()
 
+    def artifacts(self, run):
+        return [found for found in self.read("artifacts") if found["flow_run_id"] == run["id"]]
+
     def ended(self, flow):
         states = {"state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}}}
         flows = {"name": {"any_": [flow]}}
@@ -125,7 +128,7 @@ def test_a_scheduled_run_fires_publishes_and_exports(scheduler):
     first = {"id": {"any_": [subflows[0]["id"]]}}
     tasks = scheduler.read("task_runs", flow_runs=first, sort="EXPECTED_START_TIME_ASC")
     assert [task["name"].partition("-")[0] for task in tasks] == [s.__name__ for s in STAGES]
-    (artifact,) = scheduler.read("artifacts", flow_runs=first)
+    (artifact,) = scheduler.artifacts(subflows[0])
     assert version in artifact["description"]
     assert "HR@20" in artifact["data"]
     assert any("Finished publish" in line["message"] for line in scheduler.read("logs"))
@@ -143,7 +146,7 @@ def test_a_refusal_fails_the_flow_run_on_the_server_that_is_set(scheduler, tmp_p
     assert "Traceback" not in result.err
     (run,) = [r for r in scheduler.ended("listing2vec-retrain") if r["state_type"] == "FAILED"]
     assert "The gate refused" in run["state"]["message"]
-    (artifact,) = scheduler.read("artifacts", flow_runs={"id": {"any_": [run["id"]]}})
+    (artifact,) = scheduler.artifacts(run)
     assert "refused" in artifact["description"]
 
 

@@ -1,0 +1,70 @@
+"""From public click logs to similar listings, with nothing but a settings file."""
+
+import json
+import os
+
+import pandas as pd
+import pytest
+
+import listing2vec
+from tests.cli.commands import cli, process
+
+pytestmark = pytest.mark.slow
+
+REES46 = """
+[events.columns]
+listing_id = "product_id"
+timestamp = "event_time"
+session_id = "user_session"
+event = "event_type"
+
+[events.types]
+click = ["view", "cart"]
+book = ["purchase"]
+"""
+
+
+def answers(listing_ids, *options):
+    lines = cli("similar", *listing_ids, "--json", *options).out.splitlines()
+    return [[n["listing_id"] for n in json.loads(line)["neighbours"]] for line in lines]
+
+
+def test_rees46_through_prefect_gives_products_of_the_same_category(
+    real_data, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "settings.toml").write_text(REES46)
+    events = real_data / "rees46/events.csv.gz"
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("PREFECT")}
+    environment["PREFECT_HOME"] = str(tmp_path / "prefect")
+    result = process("run", events, "--config", "settings.toml", env=environment)
+    assert result.status == 0, result.err
+
+    # The run was never told the categories.
+    log = pd.read_csv(events, dtype=str)
+    category = log.groupby("product_id")["category_id"].first()
+    model = listing2vec.load()
+    queries = [p for p in log["product_id"].value_counts().index[:1000:10] if p in model]
+    same = [
+        category[neighbour] == category[query]
+        for query, neighbours in zip(queries, answers(queries, "-k", 5), strict=True)
+        for neighbour in neighbours
+    ]
+    assert len(same) > 400
+    assert sum(same) / len(same) > 0.6
+
+
+def test_diginetica_passes_the_gate_and_beats_popularity(real_data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    settings = '[events]\nformat = "sessions"\n[train]\ndim = 32\nepochs = 3\n'
+    (tmp_path / "settings.toml").write_text(settings + "[evaluation]\nmax_cases = 2000\n")
+    data = real_data / "diginetica"
+    files = [data / "train.txt", "--listings", data / "listings.csv", "--config", "settings.toml"]
+    result = cli("run", *files, "--direct")
+    assert result.status == 0, result.err
+
+    model = listing2vec.load()
+    metrics = model.manifest.metrics
+    assert metrics.score().hr.low > metrics.score("popularity").hr.high
+    (neighbours,) = answers(["1"])
+    assert {model.listing(n)["market"] for n in neighbours} == {model.listing("1")["market"]}
