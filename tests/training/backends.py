@@ -22,4 +22,5 @@ REFERENCE = [_on("reference", "cpu")]
 WHOLE_FAMILY = [_on("cpu", "cpu"), _on("torch", "cpu"), _on("torch", "cuda", ON_GPU)]
 TRITON = [_on("triton", "cpu", INTERPRETED), _on("triton", "cuda", ON_GPU)]
 SLOW_TRITON = [_on("triton", "cpu", [*INTERPRETED, pytest.mark.slow]), TRITON[1]]
-EVERY_BACKEND = REFERENCE + WHOLE_FAMILY + SLOW_TRITON
+SLOW_REFERENCE = [_on("reference", "cpu", pytest.mark.slow)]
+EVERY_BACKEND = SLOW_REFERENCE + WHOLE_FAMILY + SLOW_TRITON

@@ -9,7 +9,13 @@ from listing2vec.core.errors import TrainingError
 from listing2vec.core.settings.train import TrainSettings
 from listing2vec.training.loop import train
 from tests.stores import sessions_of
-from tests.training.backends import EVERY_BACKEND, REFERENCE, WHOLE_FAMILY
+from tests.training.backends import (
+    EVERY_BACKEND,
+    REFERENCE,
+    SLOW_REFERENCE,
+    SLOW_TRITON,
+    WHOLE_FAMILY,
+)
 from tests.training.planted import cliques, cosines, purity, same
 
 QUICK = {"dim": 16, "window": 2, "epochs": 3, "subsample": 0, "learning_rate": 0.15}
@@ -26,7 +32,7 @@ def test_listings_clicked_together_become_neighbours(on, preset):
     assert (trained.summary.backend, trained.summary.device) == (on["backend"], on["device"])
 
 
-@pytest.mark.parametrize("on", REFERENCE + WHOLE_FAMILY)
+@pytest.mark.parametrize("on", SLOW_REFERENCE + WHOLE_FAMILY)
 @pytest.mark.parametrize(
     "variation",
     [
@@ -104,7 +110,7 @@ def test_a_learning_rate_of_a_million_fails(on, preset):
         fit(cliques(sessions=60), preset=preset, **{**QUICK, "learning_rate": 1e6}, **on)
 
 
-@pytest.mark.parametrize("on", [p for p in EVERY_BACKEND if p not in REFERENCE])
+@pytest.mark.parametrize("on", WHOLE_FAMILY + SLOW_TRITON)
 @both_presets
 def test_one_listing_in_half_of_all_sessions_survives_large_batches(on, preset):
     sessions = cliques(groups=250, sessions=10_000)
