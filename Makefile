@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: bench-gpu install docs demo test test-slow lint
+.PHONY: install demo test test-slow lint docs bench bench-gpu
 
 install: $(INSTALLED)
 
@@ -32,3 +32,19 @@ docs: install
 bench-gpu: install
 	$(BIN)/pytest -m gpu
 	$(BIN)/python -m benchmarks.train_gpu
+
+# About an hour on two cores. The real-data parts need LISTING2VEC_DATA: see docs/quality.md.
+BENCH_FOLDER ?= build/bench
+bench: install
+	mkdir -p $(BENCH_FOLDER)
+	$(BIN)/python -m benchmarks.train_speed
+	$(BIN)/python -m benchmarks.serving $(BENCH_FOLDER)
+	$(BIN)/python -m benchmarks.features $(BENCH_FOLDER)
+	$(BIN)/python -m benchmarks.usual_script $(BENCH_FOLDER)
+	$(BIN)/python -m benchmarks.whole_run $(BENCH_FOLDER)
+	$(BIN)/python -m benchmarks.large_catalogue $(BENCH_FOLDER)
+ifdef LISTING2VEC_DATA
+	$(BIN)/python -m benchmarks.train_family $(LISTING2VEC_DATA)/diginetica
+else
+	@echo "Skipped the word2vec family on Diginetica: LISTING2VEC_DATA is not set."
+endif
