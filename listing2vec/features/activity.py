@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Bools, Ints, Ragged
-from listing2vec.core.catalogue import codes
+from listing2vec.core.catalogue import codes, rows_among
 
 SECOND = 1_000_000
 DAY = 86_400 * SECOND
@@ -65,6 +65,14 @@ class Activity:
 
     def events(self, kind: str) -> Ints:
         return np.flatnonzero(self.kinds == _KINDS.index(kind))
+
+    def rows_in(self, listing_ids: pa.Array) -> Ints:
+        """The place of each of our listings among a version's, or -1."""
+        # This way round, the hash table is of the few listings and not of the whole catalogue.
+        places = rows_among(listing_ids, self.listing_ids)
+        rows = np.full(len(self.listing_ids), -1)
+        rows[places[places >= 0]] = np.flatnonzero(places >= 0)
+        return rows
 
     def labels(self, column: str) -> Ints:
         """A number for each event that is equal where the column is."""

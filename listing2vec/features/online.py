@@ -46,7 +46,7 @@ def features_now(
     with located("history"):
         activity = Activity.of(_events(_records(history), settings))
     with located("user"):
-        profile = _profile(features, user or {})
+        profile = _profile(features, {} if user is None else user)
 
     named = [*activity.listing_ids.to_pylist(), *ids.to_pylist()]
     rows = np.array([_row(features, listing_id) for listing_id in named], np.int64)
@@ -141,10 +141,10 @@ def _refuse(faulty: pa.Array, places: list[int], needed: str) -> None:
 
 
 def _profile(features: Features, user: Mapping[str, Any]) -> pa.Table:
-    if not isinstance(user, Mapping):
+    if not hasattr(user, "keys"):
         raise InputError('Give the guest\'s attributes, such as {"device": "iphone"}.')
     wanted = [a.name for a in features.types.scheme.profile] if features.types else []
-    bound = bind([str(key) for key in user], wanted, {})
+    bound = bind([str(key) for key in dict(user)], wanted, {})
     return pa.table({our: _column([user[their]]) for our, their in bound.items()})
 
 

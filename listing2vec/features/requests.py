@@ -7,7 +7,6 @@ import numpy as np
 
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Bools, Floats, Ints
-from listing2vec.core.catalogue import rows_among
 from listing2vec.core.events import EventLog
 from listing2vec.features.activity import Activity, changes
 from listing2vec.features.guests import Users, by_guests
@@ -52,7 +51,7 @@ class RequestReader:
 
     def _of(self, activity: Activity) -> Requests:
         scheme, bookings = self.scheme, all_bookings(activity)
-        rows = rows_among(activity.listing_ids, self.listings.listing_ids)
+        rows = activity.rows_in(self.listings.listing_ids)
         asked = rows[activity.listings]
         events = np.flatnonzero((asked >= 0) & self.described[asked])
         moments = Moments(activity.guests[events], activity.times[events])

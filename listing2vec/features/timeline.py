@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Ints, Ragged, spans
-from listing2vec.core.catalogue import rows_among
 from listing2vec.core.settings import Settings
 from listing2vec.features.coverage import Coverage
 from listing2vec.features.definition import Features, Questions, Values
@@ -61,7 +60,7 @@ class Timeline:
                 candidates.take(places),
                 self._profiles(features, activity.table[c.USER_ID].take(events[places])),
             )
-            rows = rows_among(activity.listing_ids, features.listings.listing_ids)
+            rows = activity.rows_in(features.listings.listing_ids)
             targets = spans(candidates.offsets[places], questions.candidates.lengths)
             values.put(targets, features.answer(questions, histories, rows))
         self.coverage.add(values)

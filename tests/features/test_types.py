@@ -111,7 +111,7 @@ def test_the_export_gives_the_online_values(model, folder, tmp_path):
     assert rows[TYPES].nunique() > 6
     for (guest, at), shown in rows.groupby(["user_id", "timestamp"]):
         history = [e for e in log if e["user_id"] == guest]
-        online = model.features(history, shown["listing_id"], at, dict(profiles.loc[guest]))
+        online = model.features(history, shown["listing_id"], at, profiles.loc[guest])
         np.testing.assert_array_equal(online[TYPES], shown[TYPES])
 
 
