@@ -15,7 +15,7 @@ from listing2vec.core.arrays import Bools
 from listing2vec.core.errors import InputError
 from listing2vec.logs.batches import Batch
 from listing2vec.logs.sources import Source
-from listing2vec.logs.texts import tally, to_text
+from listing2vec.logs.texts import inert, tally, to_text
 
 logger = logging.getLogger(__name__)
 
@@ -67,10 +67,9 @@ class Rejects:
     def add(self, rows: pa.Table) -> None:
         if self.path and len(rows):
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            inert = pc.replace_substring_regex(rows["row"], r"^[=+\-@\t\r]", r"'\0")
             with self.path.open("ab") as file:
                 options = pyarrow.csv.WriteOptions(include_header=not self.counts)
-                pyarrow.csv.write_csv(rows.set_column(3, "row", inert), file, options)
+                pyarrow.csv.write_csv(rows.set_column(3, "row", inert(rows["row"])), file, options)
         for reason, count in tally(rows["reason"]).items():
             self.counts[reason] += count
             first = rows.filter(pc.equal(rows["reason"], reason))[:1].to_pylist()[0]

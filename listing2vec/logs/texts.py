@@ -135,3 +135,9 @@ def _rounded(example: str) -> InputError:
         "digits. Export the column again as text, or name an intact one under events.columns or "
         "listings.columns."
     )
+
+
+def inert(column: Column) -> Column:
+    """Text with an apostrophe before whatever a spreadsheet would run as a formula."""
+    guarded = pc.replace_substring_regex(column, r"^[=+\-@\t\r]", r"'\0", max_replacements=1)
+    return pc.if_else(pc.match_substring_regex(column, r"^-\d+$"), column, guarded)

@@ -13,6 +13,7 @@ from listing2vec.core import columns as c
 from listing2vec.core.errors import InputError
 from listing2vec.core.files import written_atomically
 from listing2vec.core.progress import progress
+from listing2vec.logs.texts import inert
 from listing2vec.model import Model
 
 _BATCH = 16_384
@@ -85,17 +86,7 @@ def _write_all(
 
 
 def _inert(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    columns = [
-        pc.if_else(
-            pc.match_substring_regex(column, r"^-\d+$"),
-            column,
-            pc.replace_substring_regex(column, r"^([=+\-@\t\r])", r"'\1", max_replacements=1),
-        )
-        if pa.types.is_string(column.type)
-        else column
-        for column in batch.columns
-    ]
+    columns = [inert(one) if pa.types.is_string(one.type) else one for one in batch.columns]
     return pa.record_batch(columns, names=batch.schema.names)
 
 
