@@ -49,18 +49,20 @@ def create_app(store: str, *, token: str = "", poll_seconds: float = 1.0) -> Fas
         app.add_middleware(RequireToken, token=token)
     app.add_middleware(metrics.TimeRequests)
     failures.explain_failures(app)
-    _add_probes(app, watcher)
+    # Routes are tried in order. The empty one comes first, as the benchmark's yardstick.
+    app.add_api_route("/healthz", alive, tags=["monitoring"], response_class=Response)
     add_api(app, watcher)
+    _add_monitoring(app, watcher)
     add_explorer(app, watcher)
     return app
 
 
-def _add_probes(app: FastAPI, watcher: Watcher) -> None:
-    @app.get("/healthz", tags=["monitoring"], response_class=Response)
-    async def alive() -> Response:
-        """An empty 200 while the process answers."""
-        return Response()
+async def alive() -> Response:
+    """An empty 200 while the process answers."""
+    return Response()
 
+
+def _add_monitoring(app: FastAPI, watcher: Watcher) -> None:
     @app.get("/readyz", tags=["monitoring"], response_model=Answer)
     async def ready() -> Response:
         """200 once a version is loaded, and 503 before."""

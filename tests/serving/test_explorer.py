@@ -6,7 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.serving.servers import PATIENCE_SECONDS, serving
+from tests.serving.servers import PATIENCE_SECONDS, eventually, serving
 from tests.serving.shop import MARKUP, ODD_ID
 from tests.stores import publish
 
@@ -86,6 +86,24 @@ def test_recommendations_follow_clicks_and_filters_and_the_link_restores_them(
     page.go_back()
     expect_cards(page, shop_model.similar("L0"))
     expect(page.get_by_label("Max price")).to_have_value("")
+
+
+def test_a_late_answer_does_not_undo_a_newer_filter(page, shop_server, shop_model):
+    page.goto(f"{shop_server.url}/?id=L0")
+    expect_cards(page, shop_model.similar("L0"))
+    page.clock.install()
+    page.clock.pause_at("2100-01-01")
+    held = []
+    page.route("**/neighbours", lambda route: held.append(route), times=1)
+    page.get_by_label("Max price").fill("90")
+    page.clock.run_for(1000)
+    eventually(lambda: page.title() and held)
+
+    page.get_by_label("Type").select_option("room")
+    held[0].continue_()
+    expect(page.locator("#answer")).to_have_attribute("aria-busy", "false")
+    page.clock.resume()
+    expect_cards(page, shop_model.similar("L0", listing_type="room", max_price=90))
 
 
 def test_the_keyboard_is_enough(page, shop_server, shop_model):

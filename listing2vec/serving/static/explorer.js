@@ -15,6 +15,8 @@ const TYPING_PAUSE_MS = 200;
 let overview = null;
 let shown = NOTHING;
 let latestRequest = 0;
+// While the filters are being edited they lead the address, and a late answer must not reset them.
+let editingFilters = false;
 
 async function render() {
   const view = currentView();
@@ -41,6 +43,7 @@ async function render() {
 
 function showOverview(latest) {
   overview = latest;
+  editingFilters = false;
   $("version").textContent = `${counted(overview.listings, "listing")} · ${overview.version}`;
   for (const label of $("filters").querySelectorAll("[data-needs]")) {
     label.hidden = !overview.columns.includes(label.dataset.needs);
@@ -76,10 +79,8 @@ function showNeighbours(answer, { ids, anyMarket, filters }) {
     ? "Click one, and the recommendations follow."
     : "No listing passes these filters.";
   $("cards").replaceChildren(...answer.listings.map((one, n) => neighbourCard(one, n, before)));
-  for (const name of FILTERS) {
-    const typing = fields[name] === document.activeElement && fields[name].type === "number";
-    if (!typing) fields[name].value = filters[name] ?? "";
-  }
+  if (editingFilters) return;
+  for (const name of FILTERS) fields[name].value = filters[name] ?? "";
   if (!filters.market) fields.market.selectedIndex = anyMarket ? ANY_MARKET : OWN_MARKET;
 }
 
@@ -108,7 +109,7 @@ function go(link, { replace = false } = {}) {
 }
 
 async function follow(link) {
-  clearTimeout(typingTimer);
+  stopEditing();
   searchBox.value = "";
   await go(link);
   $("title").focus({ preventScroll: true });
@@ -116,6 +117,7 @@ async function follow(link) {
 }
 
 function restore() {
+  stopEditing();
   searchBox.value = currentView().q;
   render();
 }
@@ -124,6 +126,11 @@ let typingTimer;
 function afterTyping(action) {
   clearTimeout(typingTimer);
   typingTimer = setTimeout(action, TYPING_PAUSE_MS);
+}
+
+function stopEditing() {
+  clearTimeout(typingTimer);
+  editingFilters = false;
 }
 
 const search = () => go(linkTo({ q: searchBox.value.trim() }), { replace: Boolean(currentView().q) });
@@ -152,7 +159,10 @@ $("search").addEventListener("submit", async (event) => {
   if (only || first?.closest(".card").dataset.id === currentView().q) first.click();
   else first?.focus();
 });
-$("filters").addEventListener("input", () => afterTyping(applyFilters));
+$("filters").addEventListener("input", () => {
+  editingFilters = true;
+  afterTyping(applyFilters);
+});
 $("zoom").addEventListener("change", drawMaps);
 $("token").addEventListener("submit", (event) => {
   event.preventDefault();
