@@ -8,7 +8,7 @@ PRESETS: Final[dict[str, dict[str, Any]]] = {
         "window": 5,
         "epochs": 10,
         "negatives": 5,
-        "market_negatives": 2,
+        "market_negatives": 1,
         "booked_oversample": 5,
         "subsample": 1e-3,
         "learning_rate": 0.025,
