@@ -58,7 +58,7 @@ def infer(new: pa.Table, table: pa.Table, vectors: Floats, donors: Ints) -> Infe
     """A unit vector for each row of `new`, from the rows `donors` of `table` and `vectors`."""
     used = [c.MARKET, c.LISTING_TYPE, c.PRICE, c.LATITUDE, c.LONGITUDE]
     both = pa.concat_tables([table.select(used), new.select(used)])
-    labels = {name: codes(both[name]) for name in (c.MARKET, c.LISTING_TYPE)}
+    labels: dict[str, Ints] = {name: codes(both[name]) for name in (c.MARKET, c.LISTING_TYPE)}
     labels[c.PRICE] = _price_buckets(np.asarray(both[c.PRICE]), donors)
     degrees = np.column_stack([np.asarray(both[c.LATITUDE]), np.asarray(both[c.LONGITUDE])])
     placed = np.isfinite(degrees).all(axis=1)

@@ -136,5 +136,6 @@ class Listings:
 
 
 def market_order(table: pa.Table) -> Ints:
-    """The order of rows that `Listings` needs."""
-    return np.asarray(pc.sort_indices(table, [(c.MARKET, "ascending")])).astype(np.int64)
+    """The order of rows that `Listings` needs. Type and price keep a filter's rows together."""
+    keys = [(name, "ascending") for name in (c.MARKET, c.LISTING_TYPE, c.PRICE)]
+    return np.asarray(pc.sort_indices(table, keys)).astype(np.int64)

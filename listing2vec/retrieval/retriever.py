@@ -138,7 +138,7 @@ class Retriever:
 
     def _candidates(self, query: Queries, eligible: Eligible, k: int) -> Ints:
         """Annoy's nearest eligible listings, joined by the query's co-visits."""
-        needed = k + np.count_nonzero(query.bonuses == -np.inf)
+        needed = k + int(np.count_nonzero(query.bonuses == -np.inf))
         asked = _ANNOY_CANDIDATES_PER_RESULT * needed
         while self.index and asked <= self.scan_limit:
             nearest = eligible.among(self.index.nearest(query.vectors[0], asked))
