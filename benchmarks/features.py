@@ -59,8 +59,8 @@ class PandasLoop:
 
     def __init__(self, events: pd.DataFrame, model: listing2vec.Model) -> None:
         self.guests = dict(iter(events.sort_values("timestamp").groupby("user_id")))
-        self.vectors = pd.DataFrame(model.vectors, index=model.listing_ids)
-        self.markets = pd.Series(model.listings.markets, index=model.listing_ids)
+        self.row = {listing_id: row for row, listing_id in enumerate(model.listing_ids)}
+        self.vectors, self.markets = model.vectors, model.listings.markets
 
     def features(self, user: str, at: pd.Timestamp, shown: list[str]) -> pd.DataFrame:
         events = self.guests[user]
@@ -84,13 +84,14 @@ class PandasLoop:
             "emb_book_sim": booked,
             "emb_last_long_click_sim": set(long.tail(1)),
         }
-        candidates = self.vectors.loc[shown].to_numpy()
+        candidates = self.vectors[[self.row[listing_id] for listing_id in shown]]
         return pd.DataFrame({n: self._best(list(h), candidates) for n, h in histories.items()})
 
     def _best(self, history: list[str], candidates: np.ndarray) -> np.ndarray:
         if not history:
             return np.full(len(candidates), np.nan)
-        centroids = self.vectors.loc[history].groupby(self.markets.loc[history]).mean().to_numpy()
+        rows = [self.row[listing_id] for listing_id in history]
+        centroids = pd.DataFrame(self.vectors[rows]).groupby(self.markets[rows]).mean().to_numpy()
         return (candidates @ centroids.T / np.linalg.norm(centroids, axis=1)).max(axis=1)
 
 
@@ -107,9 +108,12 @@ def measured_loop(files: Simulation, store: Path, out: Path, searches: int) -> t
             started = time.perf_counter()
             found = loop.features(user, at, shown.listing_id.tolist())
             seconds += time.perf_counter() - started
-            differing += not np.allclose(found, shown[found.columns], atol=1e-4, equal_nan=True)
-    # The loop trusts a click's search_id, which differs from ours when two visits overlap.
-    print(f"The loop differs from the export on {differing} of {len(sample):,} searches.\n")
+            same = np.isclose(found, shown[found.columns], atol=1e-4, equal_nan=True).all(axis=0)
+            if set(found.columns[~same]) - {"emb_skip_sim"}:
+                sys.exit(f"The loop and the export disagree on {user}'s search at {at}.")
+            differing += not same.all()
+    # The loop gives a click to its search_id, and the export to the latest showing of its listing.
+    print(f"The two agree, but for the skips of {differing} of {len(sample):,} searches.\n")
     return seconds, len(rows)
 
 
