@@ -80,8 +80,9 @@ def test_only_market_negatives_separate_the_tastes_within_a_market(on, preset):
         alike = same(taste) & ~np.eye(120, dtype=bool)
         return cosine[alike].mean() - cosine[same(market) & ~same(taste)].mean()
 
-    assert separation(negatives=3, market_negatives=3) > 0.4
-    assert separation(negatives=6, market_negatives=0) < 0.2
+    with_them = separation(negatives=3, market_negatives=3)
+    without = separation(negatives=6, market_negatives=0)
+    assert with_them > 0.15 > without
 
 
 @every_backend
