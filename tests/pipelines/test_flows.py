@@ -64,8 +64,9 @@ class Scheduler:
     def read(self, kind, **filters):
         return httpx.post(f"{self.api}/{kind}/filter", json=filters, timeout=120).json()
 
-    def artifacts(self, run):
-        return [found for found in self.read("artifacts") if found["flow_run_id"] == run["id"]]
+    def reports(self, run):
+        wanted = (run["id"], "listing2vec-report")
+        return [a for a in self.read("artifacts") if (a["flow_run_id"], a["key"]) == wanted]
 
     def ended(self, flow):
         states = {"state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}}}
@@ -128,7 +129,7 @@ def test_a_scheduled_run_fires_publishes_and_exports(scheduler):
     first = {"id": {"any_": [subflows[0]["id"]]}}
     tasks = scheduler.read("task_runs", flow_runs=first, sort="EXPECTED_START_TIME_ASC")
     assert [task["name"].partition("-")[0] for task in tasks] == [s.__name__ for s in STAGES]
-    (artifact,) = scheduler.artifacts(subflows[0])
+    (artifact,) = scheduler.reports(subflows[0])
     assert version in artifact["description"]
     assert "HR@20" in artifact["data"]
     assert any("Finished publish" in line["message"] for line in scheduler.read("logs"))
@@ -146,7 +147,7 @@ def test_a_refusal_fails_the_flow_run_on_the_server_that_is_set(scheduler, tmp_p
     assert "Traceback" not in result.err
     (run,) = [r for r in scheduler.ended("listing2vec-retrain") if r["state_type"] == "FAILED"]
     assert "The gate refused" in run["state"]["message"]
-    (artifact,) = scheduler.artifacts(run)
+    (artifact,) = scheduler.reports(run)
     assert "refused" in artifact["description"]
 
 
