@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import signal
 import sys
 from typing import NoReturn
 
@@ -20,8 +21,12 @@ _REMEDIES = {
 
 
 def main(arguments: list[str] | None = None) -> None:
-    with logs_shown():
-        _call(arguments)
+    on_sigterm = signal.getsignal(signal.SIGTERM)  # `run` and `schedule` set their own
+    try:
+        with logs_shown():
+            _call(arguments)
+    finally:
+        signal.signal(signal.SIGTERM, on_sigterm)
 
 
 def _call(arguments: list[str] | None) -> None:
