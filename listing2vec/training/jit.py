@@ -12,11 +12,12 @@ Function = Callable[..., Any]
 
 # Without the runtime nothing can be allocated, and no threads contend for reference counts.
 _LEAN: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INLINED: dict[str, Any] = {**_LEAN, "forceinline": True, "no_cpython_wrapper": True}
 
 
 def inlined(function: Function) -> Function:
     """Compile a helper that only compiled functions call."""
-    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_LEAN)
+    return numba.njit(function, **_INLINED)
 
 
 def compiled(*helpers: Any) -> Callable[[Function], Function]:

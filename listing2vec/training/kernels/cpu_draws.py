@@ -13,7 +13,9 @@ from listing2vec.training.kernels.base import Job
 from listing2vec.training.objective import Objective
 from listing2vec.training.shards import Shard
 
-_random_bits, _below, _happens = map(inlined, (draws.random_bits, draws.below, draws.happens))
+_random_bits = inlined(draws.random_bits)
+_below = inlined(draws.below)
+_happens = inlined(draws.happens)
 
 
 class Centres(NamedTuple):

@@ -3,7 +3,7 @@
 Indices are cast to unsigned in the hot loops, where Numba would otherwise test for negative ones.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from listing2vec.training.shards import Shard
 class Table(NamedTuple):
     """Where rows of the weights lie in memory."""
 
-    start: int
+    start: Any
     row_bytes: int
 
 

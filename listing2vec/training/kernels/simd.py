@@ -3,15 +3,17 @@
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from listing2vec.training.kernels.vector_code import F32, I64, VectorBuilder, filled, prefetch_line
 from listing2vec.training.objective import CACHE_LINE, LANES
 
+# Numba's stubs have callers pass the first parameter, which Numba itself supplies.
+_intrinsic: Any = extending.intrinsic
 
-@intrinsic
+
+@_intrinsic
 def prefetch(_: Any, address: Any, size: Any) -> Any:
     """Start loading `size` bytes at `address` into the cache."""
 
@@ -23,7 +25,7 @@ def prefetch(_: Any, address: Any, size: Any) -> Any:
     return types.void(types.int64, types.int64), generate
 
 
-@intrinsic
+@_intrinsic
 def step(
     _: Any,
     source: Any,

@@ -10,6 +10,7 @@ from torch import Tensor
 from listing2vec.core.errors import TrainingError
 from listing2vec.training.draws import KEEP, happens, random_bits
 from listing2vec.training.kernels.base import HOST_CAPACITY, Job, Sweep
+from listing2vec.training.samplers import Samplers
 from listing2vec.training.shards import Shard
 
 _LARGEST_STEP = 2.0
@@ -35,8 +36,8 @@ class OnDevice:
     def __init__(self, job: Job) -> None:
         self._device, self._goal = torch.device(job.device), job.objective
         try:
-            self._weights = self._put(job.weights)
-            self._samplers: Any = job.samplers._make(map(self._put, job.samplers))
+            self._weights: Tensor = self._put(job.weights)
+            self._samplers: Any = Samplers(*map(self._put, job.samplers))
         except torch.OutOfMemoryError:
             raise TrainingError(
                 f"The GPU has no room for {job.weights.nbytes / 1e9:.1f} GB of vectors. "
@@ -47,12 +48,12 @@ class OnDevice:
             self.capacity = torch.cuda.mem_get_info()[0] // 2 // _BYTES_PER_TOKEN
 
     def load(self, shard: Shard) -> Any:
-        return shard._make(map(self._put, shard))
+        return Shard(*map(self._put, shard))
 
     def weights(self) -> NDArray[np.float32]:
         return self._weights.cpu().numpy()
 
-    def _put(self, array: NDArray[Any]) -> Tensor:
+    def _put(self, array: Any) -> Any:
         return torch.from_numpy(array).to(self._device)
 
     def _centres(self, shard: Any, sessions: range, sweep: Sweep) -> Centres:

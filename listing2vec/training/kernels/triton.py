@@ -4,6 +4,9 @@ A lane steps through its own run of centres, as a CPU thread does. It keeps a ce
 negatives in registers for all of the centre's pairs, and adds their changes atomically once.
 """
 
+# Triton reads a kernel's annotations as its own types.
+# mypy: allow-untyped-defs, allow-incomplete-defs
+
 from typing import Any
 
 import torch
