@@ -55,7 +55,6 @@ class Workspace:
             journal = Journal(key=key)
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.save(journal)
             with _warnings_into(journal.warnings):
                 yield journal
         except Exception as error:
