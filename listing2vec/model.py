@@ -80,7 +80,7 @@ class Model:
     ) -> list[Neighbour]:
         """The listings most like this one, which is never among them."""
         row = self._row(listing_id)
-        found = self.retriever.similar(row, _checked(k), same_market, given(filters))
+        found = self.retriever.similar(row, _checked(k), _flag(same_market), given(filters))
         return self._neighbours(found, self.vectors[row])
 
     def recommend(
@@ -101,8 +101,8 @@ class Model:
         rows = self.listings.known_rows(clicked)
         if not len(rows):
             raise UnknownListing(clicked[-1])
-        queries = self.retriever.scorer.for_history(rows, exclude_seen)
-        market = int(self.listings.markets[rows[-1]]) if same_market else -1
+        queries = self.retriever.scorer.for_history(rows, _flag(exclude_seen))
+        market = int(self.listings.markets[rows[-1]]) if _flag(same_market) else -1
         return self._search(queries, k, market, filters)
 
     def similar_to_new(
@@ -119,8 +119,8 @@ class Model:
         new = _new_listing(attributes)
         vector = infer(new, listings.table, self.vectors, listings.trained_rows).vectors
         name = attributes.get(c.MARKET)
-        known = same_market and name in listings.market_labels
-        market = listings.market_labels.code(str(name)) if known else -1
+        bounded = _flag(same_market) and name is not None and listings.market_labels.names
+        market = listings.market_labels.code(str(name)) if bounded else -1
         return self._search(Queries.plain(vector), k, market, filters)
 
     def features(
@@ -220,10 +220,19 @@ def _checked(k: int) -> int:
     return k
 
 
+def _flag(value: bool) -> bool:
+    if value not in (True, False):
+        raise InputError(f"Give True or False, not {value!r:.40}.")
+    return bool(value)
+
+
 def _new_listing(attributes: Mapping[str, Any]) -> pa.Table:
     if unknown := sorted(set(attributes) - set(CATALOGUE_SCHEMA.names)):
         raise InputError(f"Unknown attribute {unknown[0]!r}. Known: {', '.join(c.ATTRIBUTES)}.")
     try:
-        return catalogue_of([attributes])
+        new = catalogue_of([attributes])
     except (pa.ArrowException, OverflowError, UnicodeError) as error:
         raise InputError(f"An attribute has the wrong type: {error}.") from None
+    if abs(attributes.get(c.LATITUDE) or 0) > 90 or abs(attributes.get(c.LONGITUDE) or 0) > 180:
+        raise InputError("Give latitude and longitude in degrees, within ±90 and ±180.")
+    return new

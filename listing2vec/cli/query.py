@@ -2,7 +2,8 @@
 
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from difflib import get_close_matches
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -53,6 +54,8 @@ def similar(
         "allow": _ids(model, allow),
         "exclude": _ids(model, exclude),
     }
+    _check_name("--market", market, model.listings.market_labels.names)
+    _check_name("--listing-type", listing_type, model.listings.type_labels.names)
     unknown = []
     for listing_id in listing_ids:
         try:
@@ -70,6 +73,12 @@ def similar(
         logger.error("%s", missing)
     if unknown:
         raise typer.Exit(UnknownListing.exit_status)
+
+
+def _check_name(option: str, name: str | None, known: Collection[str]) -> None:
+    if name is not None and name not in known:
+        close = ", ".join(map(repr, get_close_matches(name, known, n=5, cutoff=0))) or "none"
+        logger.warning("No listing has %s %r. The nearest known: %s.", option, name, close)
 
 
 def explain(

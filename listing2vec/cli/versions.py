@@ -63,6 +63,8 @@ def rollback(
     manifest = opened.rollback(version, hold=hold)
     if manifest.verdict.refused:
         logger.warning("The gate refused this version. It is served because you named it.")
+    if manifest.backfill:
+        logger.warning("This version is a backfill. It is served because you named it.")
     print(f"Version {manifest.version} is served.")
     if opened.held():
         print("Runs will not replace it until `listing2vec rollback --release`.")

@@ -38,9 +38,13 @@ def given(filters: Filters) -> Filters:
             raise InputError(f"Unknown filter {name!r}. Known: {', '.join(_KINDS)}.")
         kind, wording = _KINDS[name]
         one_id = kind is Iterable and isinstance(value, str)
-        if value is not None and (one_id or not isinstance(value, kind)):
+        if value is not None and (one_id or not isinstance(value, kind) or _is_nan(value)):
             raise InputError(f"The filter {name} takes {wording}, not {value!r}.")
     return cast(Filters, {name: value for name, value in filters.items() if value is not None})
+
+
+def _is_nan(value: object) -> bool:
+    return isinstance(value, float | np.floating) and value != value
 
 
 class Eligible:

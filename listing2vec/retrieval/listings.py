@@ -1,7 +1,7 @@
 """A version's listings: ids, attributes and unit vectors, a row each."""
 
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Bools, Floats, Ints, mapped
+from listing2vec.core.errors import InputError
 
 TRAINED = "trained"
 """The `source` of a vector that no cold-start rule gave."""
@@ -30,8 +31,9 @@ class Labels:
         self.codes: NDArray[np.int32] = np.asarray(encoded.indices.fill_null(-1))
         self._code_of = {name: code for code, name in enumerate(encoded.dictionary.to_pylist())}
 
-    def __contains__(self, name: object) -> bool:
-        return name in self._code_of
+    @property
+    def names(self) -> Collection[str]:
+        return self._code_of.keys()
 
     def code(self, name: str) -> int:
         """The code of `name`. One that no row has gets a code that no row has."""
@@ -67,6 +69,8 @@ class Listings:
         return len(self.vectors)
 
     def row(self, listing_id: str) -> int | None:
+        if not isinstance(listing_id, str | int | np.integer):
+            raise InputError(f"A listing id is a string, not {listing_id!r:.80}.")
         wanted = str(listing_id).encode(errors="surrogatepass")
         digest, lookup, offsets = crc32(wanted), self._lookup, self._id_offsets
         for place in range(bisect_left(lookup, digest << _ROW_BITS), len(lookup)):

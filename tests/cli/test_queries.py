@@ -104,3 +104,8 @@ def test_help_and_similar_import_nothing_heavy(store, arguments):
     assert result.status == 0
     assert "typer" in imported
     assert not imported & {"torch", "prefect", "numba", "duckdb", "matplotlib", "sklearn"}
+
+
+def test_a_misspelt_filter_is_answered_with_the_known_names(store):
+    result = cli("similar", "L0", "--listing-type", "Home", "--store", store)
+    assert "No listing has --listing-type 'Home'. The nearest known: 'home'" in result.err

@@ -65,7 +65,10 @@ def test_a_listing_newer_than_the_version_is_answered_from_its_attributes(tmp_pa
     found = model.similar_to_new(place("new", 0, "home", 50.0, "X"), k=20)
     assert {one.listing_id for one in found[:3]} == {"a", "b", "c"}
     assert len(found) == 6
-    assert len(model.similar_to_new({"market": "a new one"})) == 7
+    assert model.similar_to_new({"market": "a new one"}) == []
+    assert len(model.similar_to_new({"market": "a new one"}, same_market=False)) == 7
+    with pytest.raises(InputError, match="degrees"):
+        model.similar_to_new({"latitude": 400})
     with pytest.raises(InputError, match="Unknown attribute 'colour'"):
         model.similar_to_new({"colour": "red"})
     with pytest.raises(InputError, match="wrong type"):

@@ -200,6 +200,9 @@ def test_unknown_listings_raise(model):
         ({"colour": "red"}, "Unknown filter 'colour'"),
         ({"allow": "L1"}, "a list of ids"),
         ({"max_price": "90"}, "a number"),
+        ({"max_price": float("nan")}, "a number"),
+        ({"same_market": "false"}, "True or False"),
+        ({"exclude": [listing2vec.Neighbour("L2", 1, 1)]}, "id is a string"),
     ],
 )
 def test_bad_arguments_are_named(model, arguments, message):
