@@ -10,7 +10,7 @@ PRESETS: Final[dict[str, dict[str, Any]]] = {
         "negatives": 5,
         "market_negatives": 1,
         "booked_oversample": 5,
-        "subsample": 1e-3,
+        "subsample": 3e-3,
         "learning_rate": 0.025,
         "negative_exponent": 0.75,
         "shared_table": False,
