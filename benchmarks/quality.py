@@ -19,6 +19,7 @@ from gensim.models import Word2Vec
 
 import listing2vec
 from listing2vec.core.arrays import Floats, Ragged
+from listing2vec.core.catalogue import aligned
 from listing2vec.core.cpus import usable_cpus
 from listing2vec.core.quality import Estimate
 from listing2vec.core.settings import load_settings
@@ -114,7 +115,7 @@ def main() -> None:
     theirs = time.perf_counter() - started
     trained = embeddings_of(dict(zip(words.index_to_key, words.vectors, strict=True)))
     with prepared([train], listings, load_settings(None, [AS_LINES])) as data:
-        gensim = Candidate.of(trained, data.sessions, data.catalogue)
+        gensim = Candidate.of(trained, data.sessions, aligned(data.catalogue, trained.listing_ids))
 
     test = (arguments.folder / "test.txt").read_text(encoding="utf-8").splitlines()
     print_scores(model, gensim, [line.split() for line in test])

@@ -9,13 +9,14 @@ import pyarrow as pa
 
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Floats, Ints
-from listing2vec.core.catalogue import aligned, rows_among
+from listing2vec.core.catalogue import rows_among
 from listing2vec.core.embeddings import Embeddings
 from listing2vec.core.quality import Ranker
 from listing2vec.core.sessions import Sessions
 from listing2vec.retrieval.blend import Blend
 from listing2vec.retrieval.build import unit_vectors
-from listing2vec.retrieval.listings import Listings, market_order
+from listing2vec.retrieval.cold_start import fill_cold_rows
+from listing2vec.retrieval.listings import Listings, joined
 from listing2vec.retrieval.retriever import Retriever
 from listing2vec.retrieval.score import Scorer
 from listing2vec.retrieval.signals import Signals
@@ -28,12 +29,14 @@ BASELINES: Final[dict[Ranker, Blend]] = {
 
 @dataclass(frozen=True)
 class Candidate:
-    """It knows only the listings that it was trained on, so no vocabulary leaks into it."""
+    """Cold-start listings compete for its lists, as they do when served, but are never a query or
+    a hit: a catalogue made from events would give away the held-out period's vocabulary."""
 
     listings: Listings
     signals: Signals
+    trained_rows: Ints
     rows: Ints
-    """Its row for each of the sessions' rows, or -1."""
+    """Its trained row for each of the sessions' rows, or -1."""
     training_counts: Ints
     """Clicks and bookings of each of the sessions' rows, before the held-out period."""
     _smoothed: dict[float, Floats] = field(default_factory=dict)
@@ -42,17 +45,21 @@ class Candidate:
     def of(
         cls, trained: Embeddings, training: Sessions, catalogue: pa.Table, work: Path | None = None
     ) -> Self:
-        table = aligned(catalogue, trained.listing_ids)
-        order = market_order(table)
-        listings = Listings(table.take(order), unit_vectors(trained)[order])
-        rows = rows_among(training.listing_ids, listings.table[c.LISTING_ID])
-        signals = Signals.count(training, rows, len(listings), work)
-        return cls(listings, signals, rows, training.counts())
+        table = joined(catalogue, trained.listing_ids)
+        own = rows_among(trained.listing_ids, table[c.LISTING_ID])
+        vectors = np.zeros((len(table), trained.vectors.shape[1]), np.float32)
+        vectors[own] = unit_vectors(trained)
+        places = rows_among(training.listing_ids, trained.listing_ids)
+        rows = np.where(places < 0, -1, own[places])
+        signals = Signals.count(training, rows, len(table), work)
+        return cls(Listings(table, vectors), signals, np.sort(own), rows, training.counts())
 
     def vectors(self, smoothing: float) -> Floats:
         if smoothing not in self._smoothed:
             self._smoothed.clear()
-            self._smoothed[smoothing] = self.signals.smoothed(self.listings.vectors, smoothing)
+            vectors = self.signals.smoothed(self.listings.vectors, smoothing)
+            fill_cold_rows(self.listings.table, vectors, self.trained_rows)
+            self._smoothed[smoothing] = vectors
         return self._smoothed[smoothing]
 
     def retriever(self, blend: Blend) -> Retriever:

@@ -19,7 +19,7 @@ def sample_neighbours(listings: Listings, vectors: Floats, clicks: Ints) -> dict
     """The nearest by cosine to each of the most clicked listings, whose vectors are the surest."""
     rows = (-clicks).argsort(kind="stable")[:_SAMPLE]
     rows = rows[clicks[rows] >= _FEWEST_CLICKS]
-    nearest = _nearest(vectors, rows, np.arange(len(vectors)), _K)
+    nearest = _nearest(vectors, rows, np.flatnonzero(clicks), _K)
     return dict(zip(listings.ids(rows), map(listings.ids, nearest), strict=True))
 
 

@@ -33,6 +33,7 @@ from listing2vec.retrieval.retriever import Retriever
 logger = logging.getLogger(__name__)
 
 _MANY_MOVES = 0.25
+_MANY_NEW = 0.5
 _SCORES_A_TASK = 1e9
 """Cases times listings. A large catalogue gets fewer cases, down to `_FEWEST_CASES`."""
 _FEWEST_CASES = 2000
@@ -72,15 +73,26 @@ def evaluate(
             blend = choose_blend(candidate, held.half("choosing"), k, most)
     with progress("Scoring held-out sessions"):
         metrics = _measure(candidate, held.half("reporting"), blend, k, most, served)
+    _warn(metrics, candidate, held)
+    vectors = candidate.vectors(blend.smoothing)
+    neighbours = sample_neighbours(candidate.listings, vectors, candidate.signals.clicks)
+    return Assessment(metrics=metrics, blend=blend, neighbours=neighbours)
+
+
+def _warn(metrics: Evaluation, candidate: Candidate, held: HeldOut) -> None:
     if metrics.cross_market_share > _MANY_MOVES:
         logger.warning(
             "%.0f%% of moves from one listing to the next cross markets, and same-market answers "
             "cannot predict those. Consider wider markets, or asking with --any-market.",
             100 * metrics.cross_market_share,
         )
-    vectors = candidate.vectors(blend.smoothing)
-    neighbours = sample_neighbours(candidate.listings, vectors, candidate.signals.clicks)
-    return Assessment(metrics=metrics, blend=blend, neighbours=neighbours)
+    new = candidate.training_counts[held.sessions.clicks.flat] == 0
+    if new.sum() > _MANY_NEW * len(new):
+        logger.warning(
+            "%.0f%% of the latest clicks are on listings that no earlier session has, and count "
+            "as misses. Unless the log is very short, check whether the ids have changed form.",
+            100 * new.mean(),
+        )
 
 
 def _measure(

@@ -12,7 +12,8 @@ from listing2vec.core.quality import Check, Evaluation, Verdict
 from listing2vec.core.settings.quality import GateSettings
 from listing2vec.evaluation.drift import share_still_near
 from listing2vec.evaluation.evaluate import Assessment
-from listing2vec.retrieval.listings import Listings
+from listing2vec.retrieval.blend import RetrievalSummary
+from listing2vec.retrieval.listings import TRAINED, Listings
 from listing2vec.store.manifest import Manifest
 
 logger = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ def judge(
     checks = [gate.chance(metrics, len(listings.trained_rows)), gate.popularity(metrics)]
     if served:
         checks += [gate.served(metrics), *gate.volume(funnel, served.funnel)]
+        checks += gate.catalogue(listings, served.retrieval)
     checks += [gate.spread(listings), gate.agreement(assessment, listings)]
     if skipped := [
         f"{check.name} ({check.detail})" for check in checks if check.outcome == "skipped"
@@ -87,6 +89,20 @@ class _Gate:
                 passed = now >= (1 - self.settings.max_volume_drop) * before
                 detail = f"{now:,} {kind}, where the served version had {before:,}"
                 yield self._check(f"enough {kind}", before, passed, detail)
+
+    def catalogue(self, listings: Listings, served: RetrievalSummary) -> Iterator[Check]:
+        """Catches a cut or mismatched catalogue. A run with none at all has chosen so."""
+        listed = listings.table[c.IN_CATALOGUE]
+        if served.catalogued and listed.null_count < len(listed):
+            now = listed.take(listings.trained_rows).drop_null().length() / len(
+                listings.trained_rows
+            )
+            before = served.catalogued / served.sources[TRAINED]
+            passed = now >= (1 - self.settings.max_volume_drop) * before
+            detail = (
+                f"it has {now:.0%} of the trained listings, where the served one had {before:.0%}"
+            )
+            yield self._check("enough of a catalogue", served.catalogued, passed, detail)
 
     def spread(self, listings: Listings) -> Check:
         # Weighted by clicks: rarely seen listings huddle together in a sound model too.

@@ -19,11 +19,12 @@ def cold_start_score(similar: Trial, model: Retriever, k: int) -> ColdStartScore
     hidden = np.random.default_rng(0).random(len(listings)) < _HIDDEN_SHARE
     chosen = similar.cases.histories.lengths > 0
     chosen[chosen] = hidden[similar.cases.histories.flat]
-    if not chosen.any() or hidden.all():
+    trained = similar.candidate.trained_rows
+    donors = trained[~hidden[trained]]
+    if not chosen.any() or not len(donors):
         return None
     cases = similar.cases.where(chosen)
     rows = cases.histories.flat
-    donors = np.flatnonzero(~hidden)
     vectors = infer(listings.table.take(rows), listings.table, model.vectors, donors).vectors
     found = Found.nothing(len(rows), k + 1)
     for market, batch in model.batches(rows, same_market=True):

@@ -78,8 +78,11 @@ class Trial:
 
     @cached_property
     def _percentiles(self) -> Floats:
-        clicks = self.candidate.signals.clicks
-        return np.asarray((rankdata(clicks) - 0.5) / len(clicks))
+        """By clicks, among the trained listings. A cold-start listing is at 0."""
+        clicks, trained = self.candidate.signals.clicks, self.candidate.trained_rows
+        percentiles = np.zeros(len(clicks))
+        percentiles[trained] = (rankdata(clicks[trained]) - 0.5) / len(trained)
+        return percentiles
 
     def _groups(self) -> Iterator[tuple[Group, Bools]]:
         """A case is popular when its last known click is on the most clicked fifth of listings."""

@@ -3,11 +3,12 @@
 import logging
 from collections.abc import Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from listing2vec.core import columns as c
-from listing2vec.core.catalogue import CATALOGUE_SCHEMA, aligned
+from listing2vec.core.catalogue import CATALOGUE_SCHEMA, aligned, rows_among
 from listing2vec.core.errors import InputError, SettingsError
 from listing2vec.core.events import EventLog
 from listing2vec.core.settings import Settings
@@ -48,6 +49,16 @@ def read_catalogue(
         )
     whole = pa.concat_tables([CATALOGUE_SCHEMA.empty_table(), table], promote_options="default")
     return whole.combine_chunks()
+
+
+def warn_if_mismatched(location: str, catalogue: pa.Table, clicked: Sequence[str]) -> None:
+    lacking = np.flatnonzero(rows_among(clicked, catalogue[c.LISTING_ID]) < 0)
+    if len(lacking) > len(clicked) / 2:
+        logger.warning(
+            "%s lacks %s of the %s listings in the sessions, such as %r, so they have no market "
+            "and pass no filter. Check that it is whole, and that its ids are those of the events.",
+            *(location, f"{len(lacking):,}", f"{len(clicked):,}", clicked[lacking[0]]),
+        )
 
 
 def catalogue_file_settings(settings: Settings) -> EventSettings:

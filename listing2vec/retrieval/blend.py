@@ -35,6 +35,8 @@ class RetrievalSummary(Record):
     """How a version's retrieval files were built."""
 
     listings: int
+    catalogued: int = 0
+    """Trained listings that the catalogue describes."""
     sources: dict[str, int]
     """Listings by the rule that gave their vector."""
     blend: Blend

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Floats, Ints, Ragged, spans
-from listing2vec.core.catalogue import aligned, rows_among
+from listing2vec.core.catalogue import rows_among
 from listing2vec.core.embeddings import Embeddings
 from listing2vec.core.errors import InputError, TrainingError
 from listing2vec.core.progress import progress
@@ -20,9 +20,9 @@ from listing2vec.core.sessions import Sessions
 from listing2vec.core.settings import Settings
 from listing2vec.retrieval.annoy_index import Index
 from listing2vec.retrieval.blend import PLAIN_COSINE, UNTUNED, Blend, RetrievalSummary
-from listing2vec.retrieval.cold_start import infer
+from listing2vec.retrieval.cold_start import fill_cold_rows
 from listing2vec.retrieval.exact import unit
-from listing2vec.retrieval.listings import TOO_RARE_FILE, TRAINED, Listings, market_order
+from listing2vec.retrieval.listings import TOO_RARE_FILE, Listings, joined
 from listing2vec.retrieval.retriever import SUMMARY_FILE, TABLE_NAMES, Retriever
 from listing2vec.retrieval.score import Scorer
 from listing2vec.retrieval.signals import Signals, clicks_by_row
@@ -44,7 +44,7 @@ def build(
     folder.mkdir(parents=True, exist_ok=True)
     if blend is None:
         blend = PLAIN_COSINE if settings.train.preset == "paper" else UNTUNED
-    table = _joined(catalogue, trained.listing_ids)
+    table = joined(catalogue, trained.listing_ids)
     rows = rows_among(sessions.listing_ids, table[c.LISTING_ID])
     own = rows_among(trained.listing_ids, table[c.LISTING_ID])
     vectors = np.zeros((len(table), trained.vectors.shape[1]), np.float32)
@@ -72,7 +72,7 @@ def rebuild(
     """
     folder.mkdir(parents=True, exist_ok=True)
     old = Retriever.open(previous)
-    table = _joined(_with_delisted(catalogue, old.listings), old.listings.listing_ids)
+    table = joined(_with_delisted(catalogue, old.listings), old.listings.listing_ids)
     moved = rows_among(old.listings.listing_ids, table[c.LISTING_ID])
 
     def carried(values: NDArray[Any]) -> NDArray[Any]:
@@ -101,15 +101,6 @@ def unit_vectors(trained: Embeddings) -> Floats:
     return vectors
 
 
-def _joined(catalogue: pa.Table, listing_ids: list[str] | pa.Array) -> pa.Table:
-    """The catalogue and those of the ids that it lacks, in the order of a version's rows."""
-    ids = pa.array(listing_ids, pa.string())
-    catalogue = catalogue.append_column(c.IN_CATALOGUE, pa.repeat(True, len(catalogue)))
-    lacking = ids.filter(rows_among(ids, catalogue[c.LISTING_ID]) < 0)
-    table = pa.concat_tables([catalogue, aligned(catalogue.slice(0, 0), lacking)])
-    return table.take(market_order(table))
-
-
 def _with_delisted(catalogue: pa.Table, old: Listings) -> pa.Table:
     listed = np.asarray(old.table[c.IN_CATALOGUE].fill_null(False))
     gone = listed & (rows_among(old.listing_ids, catalogue[c.LISTING_ID]) < 0)
@@ -132,12 +123,8 @@ def _write(
 ) -> RetrievalSummary:
     """Give the rows outside `trained` a vector by cold start, then save and index everything."""
     vectors, options = scorer.vectors, settings.retrieval
-    cold = np.setdiff1d(np.arange(len(table)), trained)
-    inferred = infer(table.take(cold), table, vectors, trained)
-    vectors[cold] = inferred.vectors
-    sources = np.full(len(table), TRAINED, object)
-    sources[cold] = inferred.rules
-    listings = Listings(table.append_column(c.SOURCE, [pa.array(sources)]), vectors)
+    sources = fill_cold_rows(table, vectors, trained)
+    listings = Listings(table.append_column(c.SOURCE, [sources]), vectors)
     if not listings.active.any():
         raise InputError("Every listing is inactive. Check the catalogue's `active` column.")
     listings.save(folder)
@@ -153,6 +140,7 @@ def _write(
     counts = pc.value_counts(listings.table[c.SOURCE]).to_pylist()
     summary = RetrievalSummary(
         listings=len(listings),
+        catalogued=listings.table[c.IN_CATALOGUE].take(trained).drop_null().length(),
         sources={entry["values"]: entry["counts"] for entry in counts},
         blend=scorer.blend,
         scan_limit=options.scan_limit,

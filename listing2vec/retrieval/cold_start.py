@@ -12,6 +12,7 @@ from listing2vec.core import columns as c
 from listing2vec.core.arrays import Floats, Ints
 from listing2vec.core.catalogue import codes
 from listing2vec.retrieval.exact import unit
+from listing2vec.retrieval.listings import TRAINED
 
 _NEAREST = 3
 _PRICE_BUCKETS = 8
@@ -52,6 +53,17 @@ RULES: Final = {
 class Inferred:
     vectors: Floats
     rules: list[str]
+
+
+def fill_cold_rows(table: pa.Table, vectors: Floats, trained: Ints) -> pa.Array:
+    """Set the rows of `vectors` outside `trained`, and return the source of every row."""
+    cold = np.ones(len(table), bool)
+    cold[trained] = False
+    inferred = infer(table.filter(cold), table, vectors, trained)
+    vectors[cold] = inferred.vectors
+    sources = np.full(len(table), TRAINED, object)
+    sources[cold] = inferred.rules
+    return pa.array(sources)
 
 
 def infer(new: pa.Table, table: pa.Table, vectors: Floats, donors: Ints) -> Inferred:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Bools, Floats, Ints, mapped
+from listing2vec.core.catalogue import aligned, rows_among
 from listing2vec.core.errors import InputError
 
 TRAINED = "trained"
@@ -137,6 +138,15 @@ class Listings:
         rows = np.arange(len(self), dtype=np.uint64)
         digests = (crc32(text[offsets[row] : offsets[row + 1]]) for row in range(len(self)))
         return np.sort(np.fromiter(digests, np.uint64, len(self)) << np.uint64(_ROW_BITS) | rows)
+
+
+def joined(catalogue: pa.Table, listing_ids: list[str] | pa.Array) -> pa.Table:
+    """The catalogue and those of the ids that it lacks, in the order of a version's rows."""
+    ids = pa.array(listing_ids, pa.string())
+    catalogue = catalogue.append_column(c.IN_CATALOGUE, pa.repeat(True, len(catalogue)))
+    lacking = ids.filter(rows_among(ids, catalogue[c.LISTING_ID]) < 0)
+    table = pa.concat_tables([catalogue, aligned(catalogue.slice(0, 0), lacking)])
+    return table.take(market_order(table))
 
 
 def market_order(table: pa.Table) -> Ints:

@@ -20,7 +20,7 @@ from listing2vec.evaluation.gate import judge
 from listing2vec.evaluation.holdout import training_part
 from listing2vec.evaluation.report import write_report
 from listing2vec.features.types import catalogue_columns, train_types
-from listing2vec.logs.catalogue import read_catalogue
+from listing2vec.logs.catalogue import read_catalogue, warn_if_mismatched
 from listing2vec.logs.events import read_events
 from listing2vec.model import Model
 from listing2vec.retrieval.build import build
@@ -94,6 +94,11 @@ def read(run: Run) -> None:
     extra = catalogue_columns(settings)
     catalogue = read_catalogue(job.listings, settings, run.journal.events, extra=extra)
     pq.write_table(catalogue, run.path("catalogue.parquet"))
+    if run.backfill and not (job.until or job.backfill):
+        logger.warning(
+            "These events end before those of the served version. If logs are missing, mend "
+            "that. To serve this version all the same, give its name to `listing2vec rollback`."
+        )
     if run.backfill:
         logger.warning(
             "This run is a backfill to %s: it will not be served, and it uses today's catalogue, "
@@ -110,6 +115,8 @@ def sessions(run: Run) -> None:
         run.journal.funnel = build_sessions(run.journal.events, run.settings, folder)
     else:
         run.journal.funnel = read_session_files(run.job.events, run.settings, folder)
+    if run.job.listings:
+        warn_if_mismatched(run.job.listings, run.catalogue(), run.sessions().listing_ids)
 
 
 def trial(run: Run) -> None:

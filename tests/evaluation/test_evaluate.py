@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import listing2vec
@@ -63,6 +64,22 @@ def test_vectors_that_know_the_groups_beat_chance_and_popularity():
     groups = [metrics.score(group=group).cases for group in ("popular", "rare", "all")]
     assert groups[0] + groups[1] == groups[2] == 1200
     assert metrics.cold_start.hr.value > 0.9 > 0.1 > metrics.cold_start.popularity_hr.value
+
+
+def test_cold_start_listings_take_places_and_are_never_hits(caplog):
+    unclicked = CATALOGUE.set_column(0, "listing_id", [[f"N{n}" for n in range(600)]])
+    catalogue = pa.concat_tables([CATALOGUE, unclicked])
+    crowded = evaluate(timed(grouped_lines()), trained("knowing"), catalogue, PAPER).metrics
+    assert crowded.score().hr.value < 0.5
+    blended = evaluate(timed(grouped_lines()), trained("knowing"), catalogue, SETTINGS).metrics
+    assert blended.score().hr.value > 0.95
+
+    lines = grouped_lines()
+    lines[3200:] = [[one.replace("L", "N") for one in line] for line in lines[3200:]]
+    assert (
+        evaluate(timed(lines), trained("knowing"), catalogue, PAPER).metrics.score().hr.value == 0
+    )
+    assert "100% of the latest clicks are on listings that no earlier session has" in caplog.text
 
 
 def test_counts_rescue_useless_vectors():

@@ -15,12 +15,12 @@ from tests.stores import funnel_of, publish
 LINES = grouped_lines()
 
 
-def version(store, kind, cutoff_seconds=0):
+def version(store, kind, cutoff_seconds=0, catalogue=CATALOGUE):
     cutoff, funnel = datetime.fromtimestamp(cutoff_seconds, UTC), funnel_of(16_000, 1000)
     publish(
         store,
         vectors(kind),
-        CATALOGUE,
+        catalogue,
         lines=LINES,
         blend=PLAIN_COSINE,
         cutoff=cutoff,
@@ -47,9 +47,9 @@ def failed(checks):
     return {name for name, outcome in checks.items() if outcome == "failed"}
 
 
-def test_a_sound_version_passes_all_seven_checks(versions):
+def test_a_sound_version_passes_all_eight_checks(versions):
     checks = outcomes("knowing", versions["knowing"], served=versions["knowing"])
-    assert list(checks.values()) == ["passed"] * 7
+    assert list(checks.values()) == ["passed"] * 8
 
 
 def test_equal_vectors_are_refused(versions):
@@ -75,6 +75,12 @@ def test_final_vectors_must_resemble_the_evaluated_ones(versions):
 def test_volume_may_fall_by_half_at_most(versions, clicks, bookings, expected):
     good = versions["knowing"]
     assert failed(outcomes("knowing", good, good, funnel_of(clicks, bookings))) == expected
+
+
+@pytest.mark.parametrize(("rows", "expected"), [(299, {"enough of a catalogue"}), (300, set())])
+def test_the_catalogue_may_lose_half_at_most(versions, tmp_path, rows, expected):
+    cut = version(tmp_path, "knowing", catalogue=CATALOGUE[:rows])
+    assert failed(outcomes("knowing", cut, versions["knowing"])) == expected
 
 
 def test_sessions_that_the_served_version_saw_are_not_compared(versions, tmp_path, caplog):

@@ -39,7 +39,7 @@ class GateSettings(Section):
     max_hr_drop: float = Field(0.1, ge=0, le=1)
     """Largest relative fall in HR from the served version's, beyond noise."""
     max_volume_drop: float = Field(0.5, ge=0, le=1)
-    """Largest relative fall in clicks or bookings from the served version's."""
+    """Largest relative fall in clicks, bookings or catalogue cover from the served version's."""
     max_mean_cosine: float = Field(0.99, ge=0, le=1)
     """Vectors count as collapsed when random pairs are closer than this."""
     min_neighbour_overlap: float = Field(0.1, ge=0, le=1)
