@@ -179,7 +179,9 @@ def test_a_row_offset_past_two_to_the_31(on, tmp_path):
 
 
 def test_a_loss_total_past_two_to_the_27_keeps_its_precision():
-    settings = TrainSettings(preset="paper", dim=8, window=1, negatives=400, subsample=0)
+    settings = TrainSettings(
+        preset="paper", dim=8, window=1, negatives=400, market_negatives=0, subsample=0
+    )
     listings, tokens = 1000, 300_000
     sessions = sessions_of([[str(n) for n in range(listings)]])
     samplers = Samplers.of(Vocabulary.of(sessions, None, 1), settings)
@@ -193,4 +195,4 @@ def test_a_loss_total_past_two_to_the_27_keeps_its_precision():
     # Contexts are zero and stay so, which makes every term log 2. One draw in 500 is skipped.
     loss = open_kernel("cpu", job).train(shard, range(1), Sweep(KEY, 0.0, 0.0))
     assert loss.total > 2**27
-    assert loss.mean == pytest.approx((1 + 402 * 0.998) * np.log(2), rel=2e-4)
+    assert loss.mean == pytest.approx((1 + 400 * 0.998) * np.log(2), rel=2e-4)

@@ -2,6 +2,9 @@
 
 from typing import Any, Final
 
+CBOW_LEARNING_RATE: Final = 0.05
+"""With negatives, as in word2vec. CBOW takes one step a window, and half this rate undertrains."""
+
 PRESETS: Final[dict[str, dict[str, Any]]] = {
     "paper": {
         "dim": 32,

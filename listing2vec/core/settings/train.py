@@ -10,7 +10,7 @@ from pydantic import (
     model_validator,
 )
 
-from listing2vec.core.settings.presets import PRESETS
+from listing2vec.core.settings.presets import CBOW_LEARNING_RATE, PRESETS
 from listing2vec.core.settings.section import Section
 
 _ONLY_FOR_NEGATIVE_SAMPLING = (
@@ -81,6 +81,8 @@ class TrainSettings(Section):
         values = PRESETS.get(str(preset), PRESETS["tuned"])
         if given.get("loss") == "hierarchical":
             values = {**values, "negatives": 0, "market_negatives": 0}
+        elif given.get("architecture") == "cbow":
+            values = {**values, "learning_rate": CBOW_LEARNING_RATE}
         return {**values, "preset": preset, **given}
 
     @model_validator(mode="after")
