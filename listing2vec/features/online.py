@@ -18,10 +18,11 @@ from listing2vec.features.definition import Features, Questions
 from listing2vec.features.histories import Histories, Moments
 from listing2vec.features.showings import Showings
 from listing2vec.logs.batches import located
-from listing2vec.logs.cleaning import event_keys, types_by_key
+from listing2vec.logs.cleaning import converted, event_keys, types_by_key
 from listing2vec.logs.names import bind
-from listing2vec.logs.numbers import to_integers, to_numbers, unreadable
-from listing2vec.logs.texts import to_id_lists, to_ids
+from listing2vec.logs.numbers import unreadable
+from listing2vec.logs.synonyms import guess_columns
+from listing2vec.logs.texts import to_ids
 from listing2vec.logs.times import to_times
 
 Records = Iterable[Mapping[str, Any]]
@@ -87,13 +88,16 @@ def _events(records: list[Mapping[str, Any]], settings: EventSettings) -> pa.Tab
     """The records as the reader of files would leave them, and all of one visitor."""
     header = list(dict.fromkeys(str(key) for record in records for key in record))
     bound = bind(header, c.EVENT_COLUMNS, settings.columns)
+    untyped = c.EVENT not in bound and settings.columns.get(c.EVENT) != ""
+    if untyped and (likely := guess_columns(header, [c.EVENT], "events")):
+        raise InputError(f"Name the key {likely[c.EVENT]!r} `event`, or all would count as clicks.")
     typed = _typed(records, bound.pop(c.EVENT, None), settings)
     places = [place for place, _ in typed]
     columns = {field.name: pa.nulls(len(typed), field.type) for field in EVENT_SCHEMA}
     for our, their in bound.items():
         with located(their):
             cells = _column([records[place].get(their) for place in places])
-            columns[our] = _parsed(our, cells, settings)
+            columns[our] = converted(our, cells, settings)
         if our in (c.SEQUENCE, c.DWELL_SECONDS, c.POSITION):
             _refuse(unreadable(cells, columns[our]), places, f"a number as its {their}")
     _refuse(columns[c.TIMESTAMP].is_null(), places, "a timestamp, such as 2026-03-01T18:30:00Z")
@@ -121,18 +125,6 @@ def _typed(
                 f"Event {place} has the type {key[:40]!r}. Use one of {', '.join(c.EVENT_TYPES)}."
             )
     return [(place, kind) for place, key in enumerate(keys) for kind in ours.get(key, [])]
-
-
-def _parsed(name: str, cells: pa.Array, settings: EventSettings) -> pa.Array:
-    if name == c.TIMESTAMP:
-        return to_times(cells, settings)
-    if name == c.IMPRESSIONS:
-        return to_id_lists(cells, settings.list_separator)
-    if name == c.DWELL_SECONDS:
-        return to_numbers(cells, settings.decimal)
-    if name in (c.SEQUENCE, c.POSITION):
-        return to_integers(cells, EVENT_SCHEMA.field(name).type, settings.decimal)
-    return to_ids(cells, settings.null_ids)
 
 
 def _refuse(faulty: pa.Array, places: list[int], needed: str) -> None:

@@ -84,8 +84,8 @@ class Timeline:
         series = f"--since {second} --until {last} --every 1d" if second < last else ""
         logger.warning(
             "%s row(s), from %s to %s, have null features: no version in %s has data that ends "
-            "before them. Backfill from earlier events with `listing2vec run EVENTS --until %s`, "
-            "or add --since and --every for a series%s.",
+            "before them. Backfill: repeat your `listing2vec run` with `--until %s`, or with "
+            "--since and --every for a series%s. Rows before the first cut-off stay null.",
             *(f"{early.rows:,}", first, last, self._store.location, second),
             series and f": `{series}`",
         )

@@ -81,7 +81,10 @@ def clean(
     ours, unread = {}, Unread()
     for name, column in cells.items():
         with located(f"{source.url}, column {name}"):
-            ours[name] = _converted(name, column, settings, unread)
+            if name in c.ATTRIBUTES:
+                ours[name] = to_attribute(name, column, settings.decimal, unread)
+            else:
+                ours[name] = converted(name, column, settings)
     faults = _faults(cells, ours, len(lines), horizon)
     sound = ~np.logical_or.reduce(list(faults.values()))
     kept = sound & _has(ours, c.USER_ID, c.SESSION_ID, rows=len(lines))
@@ -102,7 +105,8 @@ def clean(
     )
 
 
-def _converted(name: str, column: Column, settings: EventSettings, unread: Unread) -> pa.Array:
+def converted(name: str, column: Column, settings: EventSettings) -> pa.Array:
+    """An event column in its type. A cell that cannot be read is null."""
     if name == c.EVENT:
         return column
     if name == c.TIMESTAMP:
@@ -113,8 +117,6 @@ def _converted(name: str, column: Column, settings: EventSettings, unread: Unrea
         return to_numbers(column, settings.decimal)
     if name in _MEASURES:
         return to_integers(column, EVENT_SCHEMA.field(name).type, settings.decimal)
-    if name in c.ATTRIBUTES:
-        return to_attribute(name, column, settings.decimal, unread)
     return to_ids(column, settings.null_ids)
 
 

@@ -54,6 +54,7 @@ class FeatureExport:
     ) -> Coverage:
         """A row for each search with `since <= time < until` and each listing that it showed."""
         _require_parquet(out)
+        self._require_apart(out)
         with self._rows() as rows, _writer(out, SEARCH_SCHEMA) as file:
             for table in rows.of_searches(since, until):
                 file.write_table(table)
@@ -69,6 +70,7 @@ class FeatureExport:
         count = (last - first).days + 1
         if not 0 < count <= _MOST_DAYS:
             raise InputError(f"Cannot export {first} to {last}: give from 1 to {_MOST_DAYS} days.")
+        self._require_apart(out)
         zone = ZoneInfo(self.settings.events.timezone)
         midnights = [datetime.combine(first + n * _DAY, time(), zone) for n in range(count + 1)]
         borders = [microseconds(midnight) for midnight in midnights]
@@ -86,12 +88,20 @@ class FeatureExport:
     def candidates(self, location: str, out: str) -> Coverage:
         """The rows of the file at `location`, in their order, with the features added."""
         _require_parquet(out)
+        self._require_apart(out)
         given = read_candidates(location, self.settings)
         with self._rows() as rows:
             table = rows.of_candidates(given)
             with _writer(out, table.schema) as file:
                 file.write_table(table)
         return rows.timeline.coverage
+
+    def _require_apart(self, out: str) -> None:
+        """An output must not replace an input, nor be read as events by the next run."""
+        target = Path(out).resolve()
+        for given in filter(None, [*self.events, self.users]):
+            if target.is_relative_to(Path(given).resolve()) or Path(out).match(given):
+                raise InputError(f"{out} is among the input {given}. Write the features elsewhere.")
 
     @contextmanager
     def _rows(self) -> Iterator[Rows]:

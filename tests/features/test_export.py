@@ -54,6 +54,24 @@ def test_the_export_ends_with_coverage_and_causes(export):
     assert "no type embeddings: 3" in lines["user_type_listing_type_sim"]
 
 
+@pytest.mark.parametrize(
+    ("events", "out"),
+    [
+        ("logs/a.parquet", "logs/a.parquet"),
+        ("logs", "logs/f.parquet"),
+        ("logs/*", "logs/f.parquet"),
+    ],
+)
+def test_the_output_may_not_lie_among_the_events(store, tmp_path, monkeypatch, events, out):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "logs").mkdir()
+    log = tmp_path / "logs/a.parquet"
+    log.write_bytes(b"the only copy")
+    done = cli("export", "features", events, "--store", store, "--out", out)
+    assert (done.status, log.read_bytes()) == (2, b"the only copy")
+    assert "Write the features elsewhere" in done.err
+
+
 def test_an_outcome_labels_the_latest_search_that_showed_its_listing(store, tmp_path):
     log = [search("ABCDEF", 1), search("E", 4000)]
     outcomes = {"click": "ABCDE", "inquiry": "ABC", "reject": "AB", "book": "A"}

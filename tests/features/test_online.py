@@ -135,6 +135,7 @@ def test_records_may_use_the_names_of_the_versions_log(tmp_path):
         ({"history": [event("click", "A", 0, timestamp=True)]}, "needs a timestamp"),
         ({"history": [event("click", "A", 0, timestamp=10**30)]}, "needs a timestamp"),
         ({"candidates": "A"}, "list of listing ids"),
+        ({"history": [{"listing_id": "A", "timestamp": 0, "event_type": "book"}]}, "as clicks"),
         ({"at": "soon"}, "Cannot read the time"),
         ({"user": "u1"}, "attributes"),
     ],
