@@ -10,7 +10,7 @@ from listing2vec.cli.log import switch_to_json
 DEFAULT_STORE = "store"
 
 Events = Annotated[
-    list[str], typer.Argument(metavar="EVENTS...", help="Files, folders, globs or s3:// URLs.")
+    list[str], typer.Argument(metavar="EVENTS", help="Files, folders, globs or s3:// URLs.")
 ]
 Listings = Annotated[str | None, typer.Option("--listings", metavar="FILE", help="The catalogue.")]
 StoreUrl = Annotated[str, typer.Option("--store", metavar="DIR", help="Folder or s3:// URL.")]

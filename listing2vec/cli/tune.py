@@ -41,6 +41,9 @@ def tune(
         values = settings.model_dump(mode="json", exclude_defaults=True, exclude_none=True)
         values["train"] = tuned.train.model_dump(mode="json", exclude_defaults=True)
         draft.write_text(tomlkit.dumps(values), encoding="utf-8")
+    if tuned.trials == 1:
+        print(f"Wrote {out} with your present settings: no other trial fitted. Raise --minutes.")
+        return
     print(
         f"Wrote {out}, the best of {tuned.trials} trials.\n"
         f"NDCG by cosine, on visitors that the search never used: {tuned.before:.4f} before, "

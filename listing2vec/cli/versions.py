@@ -27,21 +27,21 @@ def versions(
     opened = Store(store)
     records = [_record(version) for version in opened.versions()]
     if not records:
-        logger.warning("The store %s has no versions. Publish one with `listing2vec run`.", store)
-    elif as_json:
+        opened.manifest()  # fails, with advice for an empty or mistyped store
+    if as_json:
         print("\n".join(json.dumps(record) for record in records))
     else:
         rows = [[_cell(value) for value in record.values()] for record in records]
         print_table(list(records[0]), rows, right=["listings", "sessions", "hr", "mrr"])
     if opened.held():
         logger.warning("The store is on hold. End the hold with `listing2vec rollback --release`.")
-    if records and opened.current():
+    if opened.current():
         opened.manifest()  # fails, naming the damage, if the pointer leads nowhere
 
 
 def rollback(
     version: Annotated[
-        str | None, typer.Argument(help="By default, the one served before the present one.")
+        str | None, typer.Argument(help="By default, the newest sound one that was superseded.")
     ] = None,
     hold: Annotated[
         bool, typer.Option("--hold", help="Keep later runs from serving their versions.")
@@ -58,7 +58,7 @@ def rollback(
             raise InputError("--release only ends a hold. Give it without a version or --hold.")
         was_held = opened.held()
         opened.release()
-        print("The hold is over." if was_held else f"The store {store} was not on hold.")
+        print("The hold is over." if was_held else "The store was not on hold.")
         return
     manifest = opened.rollback(version, hold=hold)
     if manifest.verdict.refused:

@@ -39,6 +39,12 @@ class StoreError(Listing2VecError):
     """The store cannot be read or written."""
 
 
+class NoSuchVersion(StoreError):
+    """The store or the version that was named does not exist."""
+
+    exit_status = 2
+
+
 class DamagedVersion(StoreError):
     """A version's files differ from its manifest."""
 

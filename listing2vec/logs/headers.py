@@ -1,7 +1,7 @@
 """Checks that event files have the columns that a run needs, and that the settings name."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from listing2vec.core import columns as c
 from listing2vec.core.errors import InputError
@@ -30,13 +30,19 @@ def check_header(source: Source, header: list[str], settings: EventSettings) -> 
         for names in _REQUIRED:
             if found.keys().isdisjoint(names):
                 raise missing_column(names[0], header, settings.columns, "events")
-    if c.EVENT in found or settings.columns.get(c.EVENT) == "":
+
+
+def warn_of_untyped(headers: Mapping[Source, list[str]], settings: EventSettings) -> None:
+    """Name a file whose rows all count as clicks, where that is probably not meant."""
+    untyped = [s for s, h in headers.items() if h and not bind(h, [c.EVENT], settings.columns)]
+    if not untyped or settings.columns.get(c.EVENT) == "":
         return
-    likely = guess_columns(header, [c.EVENT], "events").get(c.EVENT)
-    if likely or c.EVENT in settings.columns:
+    likely = guess_columns(headers[untyped[0]], [c.EVENT], "events").get(c.EVENT)
+    if likely or len(untyped) < sum(map(bool, headers.values())):
         logger.warning(
-            "%s has no event column, so every row counts as a click.%s",
-            source.url,
+            "%s%s has no event column, so every row counts as a click.%s",
+            untyped[0].url,
+            f", like {len(untyped) - 1} more file(s)," if untyped[1:] else "",
             f' Set events.columns.event to {likely!r}, or to "" if that is right.'
             if likely
             else "",

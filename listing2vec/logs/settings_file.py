@@ -77,6 +77,8 @@ def _types(found: Survey, given: dict[str, list[str]]) -> Iterator[str]:
         yield _pair(our, types[our]) if our in types else f'# {our} = ["..."]'
     if both := [value for value in types.get(c.BOOK, []) if value in types.get(c.CLICK, [])]:
         yield from _listed("Both a click and, as a stand-in, a booking", list(map(_value, both)))
+        yield "# A booking ends its session. For similar listings alone, leave `book` out: sessions"
+        yield "# are then longer, and more listings get a trained vector."
     used = {value.lower() for values in types.values() for value in values}
     others = [f"{_value(v)} ({n:,})" for v, n in found.values.most_common() if v not in used]
     yield from _listed("Other values, which are dropped (rows in the sample)", others)

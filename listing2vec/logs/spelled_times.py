@@ -79,15 +79,19 @@ def _clear_date(spelling: str) -> date | None:
 
 
 def _numeric_dates(spellings: list[str], text: pa.Array) -> dict[str, date | None]:
-    """Read day-first or month-first, where a day past the 12th shows which it is."""
+    """Read in the one order that fits every date. A year of two digits may also come first."""
     found = [match for spelling in spellings if (match := _NUMERIC_DATE.fullmatch(spelling))]
-    day_first = {m[0]: _clear_date(f"{m[4]} {m[3]} {m[1]}") for m in found}
-    month_first = {m[0]: _clear_date(f"{m[4]} {m[1]} {m[3]}") for m in found}
-    if all(len(match[4]) == 4 for match in found):
-        fit_day = all(day_first[s] or not month_first[s] for s in day_first)
-        fit_month = all(month_first[s] or not day_first[s] for s in day_first)
-        if fit_day != fit_month or day_first == month_first:
-            return day_first if fit_day else month_first
+    orders = ["{4} {3} {1}", "{4} {1} {3}"]
+    if all(len(match[4]) == 2 for match in found):
+        orders = [f"20{order}" for order in (*orders, "{1} {3} {4}")]
+    readings = [
+        {m[0]: _clear_date(order.format(m[0], *m.groups())) for m in found} for order in orders
+    ]
+    possible = {spelling for reading in readings for spelling in reading if reading[spelling]}
+    fitting = [reading for reading in readings if all(map(reading.get, possible))]
+    one_style = len({len(match[4]) for match in found}) < 2
+    if one_style and fitting and all(reading == fitting[0] for reading in fitting):
+        return fitting[0]
     example = text.filter(pc.starts_with(text, found[0][0]))[0].as_py()
     mark, year = found[0][2], "%Y" if len(found[0][4]) == 4 else "%y"
     clock = _clock_pattern(example.removeprefix(found[0][0]))

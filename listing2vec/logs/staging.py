@@ -18,7 +18,7 @@ from listing2vec.logs.batches import PendingBatch, Wanted
 from listing2vec.logs.cleaning import COLUMNS, Cleaned, clean, types_by_key
 from listing2vec.logs.duplicates import Duplicates
 from listing2vec.logs.formats import read_batches
-from listing2vec.logs.headers import check_header, check_mapping
+from listing2vec.logs.headers import check_header, check_mapping, warn_of_untyped
 from listing2vec.logs.names import sought
 from listing2vec.logs.parts import Part, completed, log_schema, with_our_types
 from listing2vec.logs.rejects import Rejects
@@ -73,6 +73,7 @@ class Staging:
             logger.info("Skipped %d file(s) dated outside the window.", skipped)
         if self._headers:
             check_mapping(self.columns, *next(iter(self._headers.items())), self.settings)
+        warn_of_untyped(self._headers, self.settings)
         self._unread.warn("Events")
         self.rejects.judge(self.read, self.settings.max_bad_share)
 

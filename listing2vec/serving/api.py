@@ -46,9 +46,11 @@ def _arguments(query_string: str, model: Model) -> dict[str, Any]:
     given: dict[str, Any] = {}
     for name, value in parse_qsl(query_string, keep_blank_values=True):
         if name in ("allow", "exclude"):
-            given.setdefault(name, []).extend([value] if value in model else value.split(","))
+            ids = [value] if value in model else [part.strip() for part in value.split(",")]
+            given.setdefault(name, []).extend(ids)
         elif value and given.setdefault(name, value) != value:
-            raise InputError(f"{name[:80]} takes one value. For several ids, use POST.")
+            remedy = "For several, use POST." if name == "listing_id" else "Ask once for each."
+            raise InputError(f"{name[:80]} takes one value. {remedy}")
     return given
 
 

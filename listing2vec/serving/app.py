@@ -52,6 +52,7 @@ def create_app(store: str, *, token: str = "", poll_seconds: float = 1.0) -> Fas
     # Routes are tried in order. The empty one comes first, as the benchmark's yardstick.
     app.add_api_route("/healthz", alive, tags=["monitoring"], response_class=Response)
     add_api(app, watcher)
+    app.add_api_route("/healthz", alive, methods=["HEAD"], include_in_schema=False)
     _add_monitoring(app, watcher)
     add_explorer(app, watcher)
     return app

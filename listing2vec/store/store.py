@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from listing2vec.core.errors import DamagedVersion, InputError, StoreError
+from listing2vec.core.errors import DamagedVersion, InputError, NoSuchVersion, StoreError
 from listing2vec.core.files import is_url
 from listing2vec.core.settings.store import StoreSettings
 from listing2vec.store.backend import POINTER, VERSIONS, Backend
@@ -81,9 +81,9 @@ class Store:
         """The manifest of a version, by default the served one."""
         wanted = name or self.current()
         if wanted is None:
-            raise StoreError(
-                f"The store {self.location} serves no version. "
-                "Publish one with `listing2vec run`, or name another store with --store."
+            raise NoSuchVersion(
+                f"Nothing is served from {self.location}. "
+                "Publish a version with `listing2vec run`, or name another store with --store."
             )
         if manifest := self._find(wanted):
             return manifest
@@ -91,8 +91,8 @@ class Store:
             raise damage(wanted, MANIFEST_FILE, "is missing")
         if not name:
             raise self._bad_pointer(wanted)
-        raise StoreError(
-            f"The store {self.location} has no version {name!r}. `listing2vec versions` lists them."
+        raise NoSuchVersion(
+            f"There is no version {name!r} in {self.location}. `listing2vec versions` lists them."
         )
 
     def fetch(self, name: str | None = None) -> StoredVersion:
@@ -193,8 +193,8 @@ class Store:
                     return self.fetch(version.name).manifest
                 except DamagedVersion as error:
                     logger.warning("%s", error)
-        raise StoreError(
-            f"The store {self.location} has no earlier version to go back to. "
+        raise NoSuchVersion(
+            f"There is no earlier version to go back to in {self.location}. "
             "`listing2vec versions` lists those that can be named instead."
         )
 

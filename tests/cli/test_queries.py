@@ -88,7 +88,7 @@ def test_an_error_of_the_system_is_a_message(store, tmp_path):
 def test_a_missing_store_is_named_and_not_created(tmp_path):
     for command in (["similar", "L0"], ["rollback"], ["refresh", "--listings", "a.csv"]):
         result = cli(*command, "--store", tmp_path / "typo")
-        assert (result.status, result.out) == (1, "")
+        assert (result.status, result.out) == (2, "")
         assert "typo" in result.err
     assert not (tmp_path / "typo").exists()
 

@@ -84,6 +84,12 @@ def test_rollback_hold_release_and_refresh(site):
     assert versions(site)[-1]["refreshed_from"] == first
 
 
+@pytest.mark.parametrize("command", ["versions", "report", "rollback typo", "similar A"])
+def test_a_mistyped_store_is_bad_usage(tmp_path, command):
+    assert cli(*command.split(), "--store", tmp_path / "typo").status == 2
+    assert not (tmp_path / "typo").exists()
+
+
 HEADER = "user_id,listing_id,timestamp\n"
 PAIR = HEADER + "u,A,2026-03-01T10:00:00Z\nu,B,2026-03-01T10:01:00Z\n"
 
@@ -128,6 +134,16 @@ def test_the_smallest_log_gives_a_version(tmp_path, monkeypatch, name, text, opt
     (tmp_path / name).write_text(text)
     assert cli("run", name, "--direct", *options).status == 0
     assert [neighbour.listing_id for neighbour in listing2vec.load().similar("A")] == ["B"]
+
+
+def test_a_catalogue_of_other_ids_and_a_file_without_event_types_are_named(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.csv").write_text(PAIR)
+    (tmp_path / "b.csv").write_text(f"event,{HEADER}click,u,C,2026-03-01T10:02:00Z\n")
+    (tmp_path / "listings.csv").write_text("listing_id,market\nid-A,Paris\n")
+    said = cli("run", "a.csv", "b.csv", "--listings", "listings.csv", "--direct").err
+    assert "a.csv has no event column" in said
+    assert "listings.csv lacks 3 of the 3 listings" in said
 
 
 @pytest.mark.slow

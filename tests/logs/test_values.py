@@ -116,6 +116,12 @@ def test_a_day_past_the_twelfth_settles_the_order():
         times(["25/03/2024 10:00", "03/25/2024 10:00"])
 
 
+def test_a_year_of_two_digits_is_read_only_where_one_order_fits():
+    assert times(["3/1/24 10:00 AM", "3/25/24 9:05 PM"])[0] == at(0)
+    with pytest.raises(InputError, match="time_format"):
+        times(["25/03/24 10:00"])  # or 24 March 2025
+
+
 def test_a_time_on_the_command_line():
     assert parse_time("2024-03-01 11:00", "Europe/Paris") == at(0)
     for text in ("yesterday", "01/03/2024", "2024", "20240301", ""):

@@ -74,7 +74,7 @@ def test_an_empty_allow_list_allows_nothing(http):
 
 
 def test_a_query_string_takes_commas_and_blank_fields(http):
-    response = http.get("/v1/similar?listing_id=L0&allow=L3,L6,L9&exclude=L6,L0&market=&k=")
+    response = http.get("/v1/similar?listing_id=L0&allow=L3,L6,L9&exclude=L0,%20L6&market=&k=")
     assert sorted(ids(response)) == ["L3", "L9"]
 
 

@@ -81,7 +81,7 @@ def test_a_server_waits_for_the_first_version_and_follows_a_rollback(tmp_path, o
     with serving(store) as server:
         assert server.http.get("/readyz").status_code == 503
         assert server.http.get("/v1/similar?listing_id=L0").json()["error"] == "not_ready"
-        assert "serves no version" in server.log
+        assert "Nothing is served" in server.log
 
         first = republish(store, original)
         eventually(lambda: server.version() == first)

@@ -26,7 +26,7 @@ def test_an_empty_store_says_how_to_fill_it(store):
 def test_an_unknown_version_is_named(store):
     put(store, "v1")
     for name in ["v9", "../versions/v1"]:
-        with pytest.raises(StoreError, match="has no version"):
+        with pytest.raises(StoreError, match="no version"):
             store.fetch(name)
 
 
