@@ -16,6 +16,8 @@ from listing2vec.retrieval.signals import LINK_TERMS, LISTING_TERMS
 _SMOOTHINGS = (0.0, 0.5, 1.5)
 _DECAYS = (0.3, 0.5, 0.7, 0.85)
 _FEWEST_CASES = 200
+_LARGEST_WHOLE_CATALOGUE = 100_000
+"""Past this many listings, each case is ranked within its market, which costs far less."""
 _COUNTS_FIRST = {"link": {"share": 1e3}, "repeat": {"seen": 1e3, "recency": 1e3}}
 
 
@@ -26,23 +28,31 @@ def choose_blend(candidate: Candidate, held: HeldOut, k: int, most: int) -> Blen
     )
     if len(similar) < _FEWEST_CASES:
         return UNTUNED
+    same_market = len(candidate.listings) > _LARGEST_WHOLE_CATALOGUE
 
     def best(blends: Sequence[Blend]) -> Blend:
-        answers = (Answers.to(similar, candidate.retriever(blend), k, False) for blend in blends)
+        answers = (
+            Answers.to(similar, candidate.retriever(blend), k, same_market) for blend in blends
+        )
         return blends[int(np.argmax([answer.ndcg.sum() for answer in answers]))]
 
     smoothing = best([Blend(smoothing=smoothing) for smoothing in _SMOOTHINGS]).smoothing
     fixed = UNTUNED.model_copy(update={"smoothing": smoothing})
-    fitted = _fitted(candidate, fixed, similar, history, revisit)
+    fitted = _fitted(candidate, fixed, same_market, similar, history, revisit)
     return best([fitted, fixed, fitted.model_copy(update=_COUNTS_FIRST)])
 
 
 def _fitted(
-    candidate: Candidate, start: Blend, similar: Cases, history: Cases, revisit: Cases
+    candidate: Candidate,
+    start: Blend,
+    same_market: bool,
+    similar: Cases,
+    history: Cases,
+    revisit: Cases,
 ) -> Blend:
     """Weights from single clicks, then the decay from histories, then the bonus for revisits."""
     pools = [
-        Pools.of(candidate, cases, start, exclude_seen=cases is not revisit)
+        Pools.of(candidate, cases, start, same_market, exclude_seen=cases is not revisit)
         for cases in (similar, history, revisit)
     ]
     if min(len(pool.cases) for pool in pools) < _FEWEST_CASES:

@@ -24,10 +24,12 @@ class Pools:
     """Ascending in each line, after any padding of -1."""
 
     @classmethod
-    def of(cls, candidate: Candidate, cases: Cases, blend: Blend, exclude_seen: bool) -> Self:
+    def of(
+        cls, candidate: Candidate, cases: Cases, blend: Blend, same_market: bool, exclude_seen: bool
+    ) -> Self:
         cases = cases.where((cases.histories.lengths > 0) & (cases.targets >= 0))
         found = candidate.retriever(blend).for_histories(
-            cases.histories, _SIZE, False, exclude_seen
+            cases.histories, _SIZE, same_market, exclude_seen
         )
         hit = (found.rows == cases.targets[:, None]).any(axis=1)
         return cls(candidate, cases.where(hit), np.sort(found.rows[hit]))

@@ -1,5 +1,6 @@
 """Exact search: score every candidate and keep the best."""
 
+import copy
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -64,11 +65,19 @@ class Found:
         self.rows[queries, :width] = found.rows
         self.scores[queries, :width] = found.scores
 
+    def merged(self, other: "Found", k: int) -> "Found":
+        """The best `k` of both. In a tie, these come first."""
+        rows, scores = np.hstack([self.rows, other.rows]), np.hstack([self.scores, other.scores])
+        best = (-scores).argsort(kind="stable")[:, :k]
+        return Found(np.take_along_axis(rows, best, 1), np.take_along_axis(scores, best, 1))
+
 
 class Scan:
     """Scores ascending `candidates` as `query · vector + prior + bonus`, in bounded memory."""
 
     cells_at_once = 1 << 23
+    candidates_at_once = 1 << 16
+    """A matrix product of a few queries with very many candidates would be bound by memory."""
 
     def __init__(self, vectors: Floats, prior: Floats, candidates: Ints) -> None:
         self.candidates = candidates
@@ -83,6 +92,8 @@ class Scan:
         k = min(k, len(self.candidates))
         if k == 0:
             return Found.nothing(len(queries), 0)
+        if len(self.candidates) > self.candidates_at_once:
+            return self._best_of_parts(queries, k)
         step = max(32, self.cells_at_once // len(self.candidates))
         if len(queries) <= step:
             return self._best_of_block(queries, k)
@@ -114,6 +125,15 @@ class Scan:
         scores += self.prior
         np.add.at(scores.reshape(-1), *self._bonus_cells(queries))
         return scores
+
+    def _best_of_parts(self, queries: Queries, k: int) -> Found:
+        found, part = Found.nothing(len(queries), 0), copy.copy(self)
+        for start in range(0, len(self.candidates), self.candidates_at_once):
+            span = slice(start, start + self.candidates_at_once)
+            part.candidates = self.candidates[span]
+            part.vectors, part.prior = self.vectors[span], self.prior[span]
+            found = found.merged(part.best(queries, k), k)
+        return found
 
     def _best_of_block(self, queries: Queries, k: int) -> Found:
         columns, scores = self._top(queries, k)

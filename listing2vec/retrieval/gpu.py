@@ -1,5 +1,7 @@
 """The two heavy steps of publishing, on a torch device."""
 
+import sys
+
 import numpy as np
 import torch
 from scipy.sparse import csr_array
@@ -12,6 +14,7 @@ class DeviceScan(Scan):
     """`Scan`, with its candidates and its matrix of scores on the device."""
 
     cells_at_once = 1 << 27
+    candidates_at_once = sys.maxsize
 
     def __init__(self, vectors: Floats, prior: Floats, candidates: Ints, device: str) -> None:
         super().__init__(vectors, prior, candidates)

@@ -22,6 +22,9 @@ TABLE_NAMES = {True: "market_neighbours", False: "any_neighbours"}
 """File stems of the neighbour tables, by `same_market`."""
 _ANNOY_CANDIDATES_PER_RESULT = 4
 _QUERIES_AT_ONCE = 1024
+_BATCH_ROWS_PER_NODE = 32
+"""Rows that a batch scans, for each query, in the time that Annoy takes for one of `search_k`."""
+_BATCH_SCAN_FACTOR = 10
 
 
 @dataclass(frozen=True)
@@ -112,7 +115,10 @@ class Retriever:
                 yield int(markets[places[0]]), places[start : start + _QUERIES_AT_ONCE]
 
     def search(self, queries: Queries, eligible: Eligible, k: int) -> Found:
-        if (rows := self._few_enough(eligible)) is not None:
+        """Many queries at once. Their scan is one matrix product, and pays for longer."""
+        as_dear_as_annoy = _BATCH_ROWS_PER_NODE * self.index.search_k if self.index else 0
+        limit = np.clip(as_dear_as_annoy, self.scan_limit, _BATCH_SCAN_FACTOR * self.scan_limit)
+        if (rows := self._few_enough(eligible, limit)) is not None:
             return self._scan(rows).best(queries, k)
         found = Found.nothing(len(queries), k)
         for n in range(len(queries)):
@@ -120,7 +126,7 @@ class Retriever:
         return found
 
     def search_one(self, query: Queries, eligible: Eligible, k: int) -> Ranked:
-        if (rows := self._few_enough(eligible)) is None:
+        if (rows := self._few_enough(eligible, self.scan_limit)) is None:
             rows = self._candidates(query, eligible, k)
         return Scan(self.vectors, self.scorer.prior, rows).best_of_one(query, k)
 
@@ -128,11 +134,11 @@ class Retriever:
     def vectors(self) -> Floats:
         return self.scorer.vectors
 
-    def _few_enough(self, eligible: Eligible) -> Ints | None:
+    def _few_enough(self, eligible: Eligible, limit: int) -> Ints | None:
         """The eligible rows, unless they are too many to scan."""
-        if self.index is None or eligible.span.stop - eligible.span.start <= self.scan_limit:
+        if self.index is None or eligible.span.stop - eligible.span.start <= limit:
             return eligible.rows()
-        if eligible.filters and len(rows := eligible.rows()) <= self.scan_limit:
+        if eligible.filters and len(rows := eligible.rows()) <= limit:
             return rows
         return None
 

@@ -34,6 +34,7 @@ def random_search(size, queries=70):
 @pytest.mark.parametrize("size", [70, 1023, 9001])
 def test_a_scan_in_blocks_finds_what_a_full_sort_does(size, monkeypatch):
     monkeypatch.setattr(Scan, "cells_at_once", 1)
+    monkeypatch.setattr(Scan, "candidates_at_once", 1020)
     vectors, prior, candidates, queries = random_search(size)
     scores = queries.vectors @ vectors.T + prior
     np.fill_diagonal(scores, -np.inf)
