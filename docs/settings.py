@@ -18,8 +18,8 @@ which wins. An unknown key is an error. `listing2vec init` writes a first file, 
 `listing2vec.fit` takes the `[train]` keys as keywords.
 
 ```sh
-listing2vec run demo/events.parquet --listings demo/listings.csv --store paper --direct \\
-    --set train.preset=paper --set train.epochs=20 --set 'events.null_ids=["guest"]'
+listing2vec run demo/events.parquet --listings demo/listings.csv --store small --direct \\
+    --set train.dim=32 --set train.epochs=20 --set 'events.null_ids=["guest"]'
 ```
 """
 

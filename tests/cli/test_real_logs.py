@@ -2,7 +2,9 @@
 
 import json
 import os
+from collections import Counter
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -21,6 +23,13 @@ event = "event_type"
 [events.types]
 click = ["view", "cart"]
 book = ["purchase"]
+"""
+BOSTON = """
+[listings.columns]
+listing_id = "id"
+market = "neighbourhood_cleansed"
+listing_type = "room_type"
+capacity = "accommodates"
 """
 
 
@@ -68,3 +77,22 @@ def test_diginetica_passes_the_gate_and_beats_popularity(real_data, tmp_path, mo
     assert metrics.score().hr.low > metrics.score("popularity").hr.high
     (neighbours,) = answers(["1"])
     assert {model.listing(n)["market"] for n in neighbours} == {model.listing("1")["market"]}
+
+
+def test_clicks_on_half_of_boston_give_every_listing_a_vector(real_data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    whole = real_data / "airbnb-boston/listings.csv"
+    catalogue = pd.read_csv(whole, dtype=str)
+    catalogue[::2].to_csv("half.csv", index=False)
+    (tmp_path / "boston.toml").write_text(BOSTON)
+    config = ["--config", "boston.toml"]
+    assert cli("simulate", "--catalogue", "half.csv", "--out", "log", *config).status == 0
+    result = cli("run", "log/events.parquet", "--listings", whole, "--direct", *config)
+    assert result.status == 0, result.err
+
+    model = listing2vec.load()
+    assert sorted(model.listing_ids) == sorted(catalogue["id"])
+    assert np.linalg.norm(model.vectors, axis=1) == pytest.approx(1, abs=1e-4)
+    rules = Counter(model.listing(one)["source"] for one in catalogue["id"][1::2])
+    assert "trained" not in rules
+    assert rules["nearby_type_price"] > 0.7 * rules.total()

@@ -136,6 +136,7 @@ def test_exported_neighbours_are_the_served_ones(model, k, same_market):
 
 @pytest.mark.parametrize("markets", [True, False])
 def test_annoy_answers_past_the_scan_limit(world, model, tmp_path, monkeypatch, markets):
+    monkeypatch.setattr("listing2vec.retrieval.retriever._BATCH_SCAN_FACTOR", 1)
     asked = []
     nearest = Index.nearest
     monkeypatch.setattr(Index, "nearest", lambda *call: asked.append(1) or nearest(*call))
