@@ -45,7 +45,7 @@ def test_the_search_mends_a_bad_rate_and_keeps_the_other_settings(log, tmp_path)
 def test_no_budget_keeps_the_present_settings_and_no_file_is_lost(log, tmp_path):
     out = tmp_path / "tuned.toml"
     command = ["tune", log, LINES, "--minutes", 0, "--out", out]
-    assert "no clear gain" in cli(*command).out
+    assert "Raise --minutes" in cli(*command).out
     assert load_settings(out).train == load_settings().train
     again = cli(*command)
     assert (again.status, "--force" in again.err) == (2, True)
