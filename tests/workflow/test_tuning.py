@@ -37,9 +37,18 @@ def test_the_search_mends_a_bad_rate_and_keeps_the_other_settings(log, tmp_path)
     ).groups()
     assert 2 <= int(trials) <= 6
     assert float(before) < 0.1 < 0.3 < float(after)
+    assert "no clear gain" not in done.out
     tuned = load_settings(out)
     assert tuned.train.learning_rate >= 0.01
     assert (tuned.train.dim, tuned.gate.min_cases, tuned.events.format) == (8, 7, "sessions")
+
+
+@pytest.mark.usefixtures("second_a_look")
+def test_a_search_that_cannot_move_the_vectors_reports_no_gain(log, tmp_path):
+    pinned = ["--set=train.learning_rate=1e-12", "--set=train.dim=8", "--set=train.threads=1"]
+    done = cli("tune", log, LINES, *pinned, "--minutes", 0.25, "--out", tmp_path / "tuned.toml")
+    assert done.status == 0, done.err
+    assert "no clear gain" in done.out
 
 
 def test_no_budget_keeps_the_present_settings_and_no_file_is_lost(log, tmp_path):
