@@ -25,10 +25,16 @@ PRICE: Final = "price"
 CAPACITY: Final = "capacity"
 TITLE: Final = "title"
 ACTIVE: Final = "active"
+CREATED_AT: Final = "created_at"
 
-# Added to a version's catalogue: whether the user's catalogue had the listing, the times that
-# training saw it, and the rule that gave its vector.
+# Added by the catalogue's reader: true where the listings file has the listing and otherwise
+# null, and the names of the listing's attributes whose values came from the events.
 IN_CATALOGUE: Final = "in_catalogue"
+FROM_EVENTS: Final = "from_events"
+
+# Added to a version's catalogue: when a version first had the listing, the times that training
+# saw it, and what gave it its vector.
+FIRST_SEEN: Final = "first_seen"
 CLICKS: Final = "clicks"
 SOURCE: Final = "source"
 

@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from listing2vec.core import columns as c
+from listing2vec.core.attributes import BUILT_IN, Kind
 from listing2vec.core.settings.section import Section
 
 
@@ -104,3 +105,10 @@ class ListingSettings(Section):
     """Encoding of the catalogue, where it differs from `events.encoding`."""
     columns: dict[str, str] = {}
     """Our column name = theirs. An empty name leaves the column out."""
+    attributes: dict[str, Kind] = {}
+    """Your own columns, each = its kind: label, flag, labels, number, text or vector."""
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        """The kind of every attribute, built in or declared."""
+        return {**BUILT_IN, **self.attributes}

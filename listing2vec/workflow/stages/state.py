@@ -1,0 +1,54 @@
+"""What the stages of one run share."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from listing2vec.core.sessions import Sessions
+from listing2vec.core.settings import Settings
+from listing2vec.model import Model
+from listing2vec.store.store import Store
+from listing2vec.workflow.job import Job
+from listing2vec.workflow.workspace import Journal, Workspace
+
+
+@dataclass(frozen=True)
+class Run:
+    job: Job
+    settings: Settings
+    fingerprint: str
+    store: Store
+    served: Model | None
+    workspace: Workspace
+    journal: Journal
+
+    @property
+    def cutoff(self) -> datetime | None:
+        return self.journal.events.last if self.journal.events else None
+
+    @property
+    def backfill(self) -> bool:
+        served = self.served.manifest.cutoff if self.served else None
+        return self.job.backfill or bool(self.cutoff and served and self.cutoff < served)
+
+    @property
+    def rival(self) -> Model | None:
+        """The version to compare with. A backfill has only its own baselines to beat."""
+        return None if self.backfill else self.served
+
+    @property
+    def draft(self) -> Path:
+        """The folder that becomes the version."""
+        return self.path("draft")
+
+    def path(self, name: str) -> Path:
+        return self.workspace.folder / name
+
+    def sessions(self) -> Sessions:
+        return Sessions.open(self.path("sessions"))
+
+    def catalogue(self) -> pa.Table:
+        return pq.read_table(self.path("catalogue.parquet"), partitioning=None)
