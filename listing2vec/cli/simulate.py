@@ -33,7 +33,7 @@ def simulate(
     """Write the events, listings and users of a simulated marketplace, and print their paths."""
     from listing2vec.core.settings import load_settings
     from listing2vec.logs import simulator
-    from listing2vec.logs.catalogue import read_catalogue
+    from listing2vec.logs.catalogue import read_listings
     from listing2vec.logs.times import parse_time
 
     settings = load_settings(config, overrides or ())
@@ -42,7 +42,7 @@ def simulate(
         raise InputError(f"{taken[0]} exists. Choose another --out, or add --overwrite.")
     files = simulator.simulate(
         out,
-        listings=read_catalogue(catalogue, settings) if catalogue else listings,
+        listings=read_listings(catalogue, settings) if catalogue else listings,
         events=events,
         markets=markets,
         days=days,

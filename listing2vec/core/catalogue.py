@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from listing2vec.core import columns as c
+from listing2vec.core.attributes import ARROW_TYPES, Kind
 
 Ids: TypeAlias = Sequence[str] | pa.Array | pa.ChunkedArray
 
@@ -23,9 +24,17 @@ CATALOGUE_SCHEMA = pa.schema(
         (c.CAPACITY, pa.float64()),
         (c.TITLE, pa.string()),
         (c.ACTIVE, pa.bool_()),
+        (c.CREATED_AT, pa.timestamp("us", "UTC")),
     ]
 )
 """An unknown value is null, and a listing is inactive only where `active` is false."""
+
+
+def catalogue_schema(declared: Mapping[str, Kind]) -> pa.Schema:
+    """The built-in columns, the declared attributes, and where their values came from."""
+    attributes = [(name, ARROW_TYPES[kind]) for name, kind in declared.items()]
+    provenance = [(c.IN_CATALOGUE, pa.bool_()), (c.FROM_EVENTS, pa.list_(pa.string()))]
+    return pa.schema([*CATALOGUE_SCHEMA, *attributes, *provenance])
 
 
 def catalogue_of(records: Sequence[Mapping[str, Any]] = ()) -> pa.Table:

@@ -1,5 +1,6 @@
 """Names of input columns and event types."""
 
+import unicodedata
 from typing import Final
 
 LISTING_ID: Final = "listing_id"
@@ -38,6 +39,9 @@ FIRST_SEEN: Final = "first_seen"
 CLICKS: Final = "clicks"
 SOURCE: Final = "source"
 
+# What a query adds to a listing in its answer.
+ANSWER_FIELDS: Final = ("neighbour_id", "rank", "score", "cosine", "new")
+
 EVENT_COLUMNS: Final = (
     LISTING_ID,
     TIMESTAMP,
@@ -59,3 +63,15 @@ WISHLIST: Final = "wishlist"
 INQUIRY: Final = "inquiry"
 REJECT: Final = "reject"
 EVENT_TYPES: Final = (CLICK, BOOK, IMPRESSION, WISHLIST, INQUIRY, REJECT)
+
+RESERVED: Final = (
+    *(*EVENT_COLUMNS, VISITOR, ARRIVAL),
+    *(*ATTRIBUTES, CREATED_AT, IN_CATALOGUE, FROM_EVENTS, FIRST_SEEN, CLICKS, SOURCE),
+    *ANSWER_FIELDS,
+)
+"""The names that a declared attribute cannot have."""
+
+
+def name_key(name: str) -> str:
+    """What `Listing ID`, `listingId` and `listing_id` have in common."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold())) or name

@@ -39,5 +39,7 @@ class EventLog(Record):
     rows: RowCounts
     columns: list[str]
     """The columns, attributes included, that the source really had."""
+    header: list[str] = []
+    """All the source's own columns, for messages."""
     first: datetime
     last: datetime

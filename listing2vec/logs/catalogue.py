@@ -1,21 +1,22 @@
 """The catalogue, from the user's listings file and from attributes that events carry."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from listing2vec.core import columns as c
-from listing2vec.core.catalogue import CATALOGUE_SCHEMA, aligned, rows_among
+from listing2vec.core.arrays import Bools
+from listing2vec.core.catalogue import CATALOGUE_SCHEMA, aligned, catalogue_schema, rows_among
 from listing2vec.core.errors import InputError, SettingsError
 from listing2vec.core.events import EventLog
 from listing2vec.core.settings import Settings
 from listing2vec.core.settings.logs import EventSettings
-from listing2vec.logs.attributes import Unread, to_attribute
+from listing2vec.logs.attributes import Attributes, Unread, with_even_vectors
 from listing2vec.logs.batches import Wanted, located
-from listing2vec.logs.database import connect, parquet_scan
+from listing2vec.logs.database import connect, identifier, parquet_scan
 from listing2vec.logs.names import bind, sought
 from listing2vec.logs.tables import read_whole, require
 from listing2vec.logs.texts import to_ids, to_text
@@ -30,25 +31,45 @@ def read_catalogue(
     *,
     extra: Sequence[str] = (),
 ) -> pa.Table:
-    """A row per listing: `CATALOGUE_SCHEMA`, then as text those `extra` columns that the file has.
+    """A row per listing: `catalogue_schema`, then as text those `extra` columns that the file has.
 
     Attributes that `events` carry supply the listings, and whole columns, that the file lacks.
     """
-    extra = [name for name in extra if name not in CATALOGUE_SCHEMA.names]
-    table = pa.table({c.LISTING_ID: pa.array([], pa.string())})
+    schema = catalogue_schema(settings.listings.attributes)
+    table, headers = schema.empty_table().select([c.LISTING_ID]), {}
     if location is not None:
-        table = _read_file(str(location), settings, extra)
-    if events is not None and set(c.ATTRIBUTES) & set(events.columns):
-        carried = _carried_by(events, settings)
-        matching = aligned(carried, table[c.LISTING_ID].combine_chunks())
-        for name in set(carried.column_names) - set(table.column_names):
-            table = table.append_column(name, matching[name])
-        listed = pc.is_in(carried[c.LISTING_ID], table[c.LISTING_ID].combine_chunks())
-        table = pa.concat_tables(
-            [table, carried.filter(pc.invert(listed))], promote_options="default"
-        )
-    whole = pa.concat_tables([CATALOGUE_SCHEMA.empty_table(), table], promote_options="default")
+        table, headers[location] = _read_file(location, settings, extra, changes=False)
+    listed = len(table)
+    from_events: dict[str, Bools] = {}
+    if events is not None:
+        headers["the events"] = events.header
+        if names := [name for name in schema.names[1:] if name in events.columns]:
+            table, from_events = _supplied(table, _carried_by(events, names, settings))
+    _require_declared(table, settings, headers)
+    table = with_even_vectors(table, "The catalogue", {})
+    table = table.append_column(
+        c.IN_CATALOGUE, pc.if_else(np.arange(len(table)) < listed, True, None)
+    )
+    table = table.append_column(c.FROM_EVENTS, _names_of_known(table, from_events))
+    whole = pa.concat_tables([schema.empty_table(), table], promote_options="default")
     return whole.combine_chunks()
+
+
+def read_listings(
+    location: str,
+    settings: Settings,
+    *,
+    extra: Sequence[str] = (),
+    changes: bool = False,
+    lengths: Mapping[str, int] | None = None,
+) -> pa.Table:
+    """A row per listing, with only those of our columns, and of `extra`, that the file has.
+
+    A file of `changes` may lack even the columns that `[listings.columns]` maps. `lengths` has the
+    length of each vector attribute, which is otherwise its commonest in the file.
+    """
+    table, _ = _read_file(location, settings, extra, changes)
+    return with_even_vectors(table, location, lengths or {}).combine_chunks()
 
 
 def warn_if_mismatched(location: str, catalogue: pa.Table, clicked: Sequence[str]) -> None:
@@ -67,35 +88,41 @@ def catalogue_file_settings(settings: Settings) -> EventSettings:
     return settings.events.model_copy(update={"encoding": encoding, "format": "auto"})
 
 
-def _read_file(location: str, settings: Settings, extra: Sequence[str]) -> pa.Table:
+def _read_file(
+    location: str, settings: Settings, extra: Sequence[str], changes: bool
+) -> tuple[pa.Table, list[str]]:
+    """The file's listings, and its header."""
     mapping = settings.listings.columns
+    attributes = Attributes.of_catalogue(settings, catalogue_file_settings(settings))
+    texts = [c.LISTING_ID, *(name for name in extra if name not in attributes.schema.names)]
+    ours = list(dict.fromkeys([*texts, *attributes.schema.names]))
     typed = [*settings.features.listing_columns, *settings.features.user_columns]
-    known = {*CATALOGUE_SCHEMA.names, *extra, *(name.removeprefix("mean_") for name in typed)}
-    if unknown := sorted(mapping.keys() - known):
+    if unknown := sorted(mapping.keys() - {*ours, *(name.removeprefix("mean_") for name in typed)}):
         raise SettingsError(
-            f"Unknown setting listings.columns.{unknown[0]}. Write ours = theirs, with one of "
-            f"features.listing_columns or these on the left: {', '.join(CATALOGUE_SCHEMA.names)}."
+            f"Unknown setting listings.columns.{unknown[0]}. Write ours = theirs, with a declared "
+            "attribute, one of features.listing_columns or one of these on the left: "
+            f"{', '.join(CATALOGUE_SCHEMA.names)}."
         )
-    ours = list(dict.fromkeys([*CATALOGUE_SCHEMA.names, *extra]))
-    required = [c.LISTING_ID, *(our for our in ours if mapping.get(our))]
-    wanted = Wanted(sought(ours, mapping))
+    required = [c.LISTING_ID, *(our for our in ours if mapping.get(our) and not changes)]
     parts, unread = [], Unread()
-    for batch in read_whole(location, catalogue_file_settings(settings), wanted):
+    header: dict[str, None] = {}
+    for batch in read_whole(str(location), attributes.settings, Wanted(sought(ours, mapping))):
+        header |= dict.fromkeys(batch.header)
         with located(location):
             require(batch.header, required, mapping, "listings")
-            bound = bind(batch.header, ours, mapping)
+            bound = bind(batch.header, texts, mapping) | attributes.bind(batch.header)
         part = {}
         for our, their in bound.items():
             column = batch.cells[their]
             with located(f"{location}, column {their}"):
-                if our in c.ATTRIBUTES:
-                    part[our] = to_attribute(our, column, settings.events.decimal, unread)
+                if our in attributes.schema.names:
+                    part[our] = attributes.converted(our, column, unread)
                 else:
                     part[our] = to_ids(column) if our == c.LISTING_ID else to_text(column)
         parts.append(pa.table(part))
     unread.warn(location)
     table = pa.concat_tables(parts, promote_options="default")
-    return _one_row_each(_with_ids(table, location), location)
+    return _one_row_each(_with_ids(table, location), location), list(header)
 
 
 def _with_ids(table: pa.Table, location: str) -> pa.Table:
@@ -112,42 +139,82 @@ def _with_ids(table: pa.Table, location: str) -> pa.Table:
 
 
 def _one_row_each(table: pa.Table, location: str) -> pa.Table:
-    if pc.count_distinct(table[c.LISTING_ID]).as_py() == len(table):
-        return table
-    distinct = table.group_by(table.column_names, use_threads=False).aggregate([])
-    counts = pc.value_counts(distinct[c.LISTING_ID])
-    repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
-    if len(repeated):
-        rows = distinct.filter(pc.equal(distinct[c.LISTING_ID], repeated[0]))
-        first, second = rows[:2].to_pylist()
-        name = next(name for name in first if first[name] != second[name])
+    """Keep the first of equal rows, and refuse different rows for one listing."""
+    firsts = rows_among(table[c.LISTING_ID], table[c.LISTING_ID])
+    repeats = firsts != np.arange(len(table))
+    pairs = zip(
+        table.take(firsts[repeats]).to_pylist(), table.filter(repeats).to_pylist(), strict=True
+    )
+    if differing := {one[c.LISTING_ID]: (one, other) for one, other in pairs if one != other}:
+        listing_id, (one, other) = next(iter(differing.items()))
+        name = next(name for name in one if one[name] != other[name])
         raise InputError(
-            f"{location} has different rows for {len(repeated):,} listing(s): "
-            f"{first[c.LISTING_ID]!r} has {name} {first[name]!r} and {second[name]!r}. "
-            "Keep one row for each listing_id."
+            f"{location} has different rows for {len(differing):,} listing(s): {listing_id!r} has "
+            f"{name} {one[name]!r:.60} and {other[name]!r:.60}. Keep one row for each listing_id."
         )
-    return aligned(distinct, pc.unique(table[c.LISTING_ID]))
+    return table.filter(~repeats) if repeats.any() else table
 
 
-def _carried_by(events: EventLog, settings: Settings) -> pa.Table:
+def _require_declared(
+    table: pa.Table, settings: Settings, headers: Mapping[str, list[str]]
+) -> None:
+    for name in settings.listings.attributes:
+        if name not in table.column_names:
+            found = " ".join(
+                f"The columns of {place} are: {', '.join(map(repr, header))}."
+                for place, header in headers.items()
+            )
+            raise InputError(
+                f"[listings.attributes] declares {name!r}, but there is no such column. "
+                f"{found or 'There is no catalogue.'} Correct the name, map it under "
+                "[listings.columns] or [events.columns], or give --listings."
+            )
+
+
+def _supplied(table: pa.Table, carried: pa.Table) -> tuple[pa.Table, dict[str, Bools]]:
+    """`table` with the columns and rows that only `carried` has, and which cells those are."""
+    listed, own = len(table), table.column_names
+    matching = aligned(carried, table[c.LISTING_ID])
+    for name in carried.column_names:
+        if name not in own:
+            table = table.append_column(name, matching[name])
+    unlisted = carried.filter(rows_among(carried[c.LISTING_ID], table[c.LISTING_ID]) < 0)
+    table = pa.concat_tables([table, unlisted], promote_options="default")
+    rows = np.arange(len(table))
+    return table, {
+        name: rows >= (listed if name in own else 0) for name in carried.column_names[1:]
+    }
+
+
+def _names_of_known(table: pa.Table, cells: Mapping[str, Bools]) -> pa.Array:
+    """For each row, the names of those of its marked cells that hold a value; null for none."""
+    known = np.zeros((len(table), len(cells)), bool)
+    for place, (name, marked) in enumerate(cells.items()):
+        known[:, place] = marked & np.asarray(table[name].is_valid())
+    names = pa.array(list(cells), pa.string()).take(np.nonzero(known)[1])
+    offsets = pa.array(np.append(0, np.cumsum(known.sum(axis=1))), pa.int32())
+    return pa.ListArray.from_arrays(offsets, names, mask=pa.array(~known.any(axis=1)))
+
+
+def _carried_by(events: EventLog, names: Sequence[str], settings: Settings) -> pa.Table:
     """Each listing's most frequent market (the latest, in a tie) and other latest known values."""
-    latest = [name for name in c.ATTRIBUTES if name in events.columns and name != c.MARKET]
     # One integer orders by time and then arrival, in an aggregate that can spill to disk.
-    rows = f"""(
-        SELECT *, epoch_us(timestamp)::HUGEINT * {1 << 63} + arrival AS recency
-        FROM {parquet_scan(events.folder)} WHERE listing_id IS NOT NULL
-    )"""
-    values = "".join(f", arg_max({name}, recency) AS {name}" for name in latest)
+    recency = f"epoch_us(timestamp)::HUGEINT * {1 << 63} + arrival"
+    rows = f"{parquet_scan(events.folder)} WHERE listing_id IS NOT NULL"
+    latest = [identifier(name) for name in names if name != c.MARKET]
+    values = "".join(f", arg_max({name}, {recency}) AS {name}" for name in latest)
     query = f"SELECT listing_id{values} FROM {rows} GROUP BY listing_id"
-    if c.MARKET in events.columns:
+    if c.MARKET in names:
         query = f"""
             FROM ({query}) LEFT JOIN (
-                SELECT listing_id, market FROM {rows} WHERE market IS NOT NULL
+                SELECT listing_id, market FROM {rows} AND market IS NOT NULL
                 GROUP BY listing_id, market
                 QUALIFY 1 = row_number() OVER (
-                    PARTITION BY listing_id ORDER BY count(*) DESC, max(recency) DESC
+                    PARTITION BY listing_id ORDER BY count(*) DESC, max({recency}) DESC
                 )
             ) USING (listing_id)
         """
     with connect(settings, events.folder.parent) as database:
-        return database.sql(f"{query} ORDER BY listing_id").to_arrow_table()
+        carried = database.sql(f"{query} ORDER BY listing_id").to_arrow_table()
+    schema = catalogue_schema(settings.listings.attributes)
+    return carried.cast(pa.schema(map(schema.field, carried.column_names)))

@@ -14,7 +14,7 @@ from listing2vec.core.arrays import Bools
 from listing2vec.core.events import EVENT_SCHEMA
 from listing2vec.core.settings.logs import EventSettings
 from listing2vec.logs import rejects
-from listing2vec.logs.attributes import Unread, to_attribute
+from listing2vec.logs.attributes import Attributes, Unread
 from listing2vec.logs.batches import Batch, located
 from listing2vec.logs.names import bind
 from listing2vec.logs.numbers import to_integers, to_numbers, unreadable
@@ -59,10 +59,16 @@ def event_keys(column: Column) -> pa.Array:
 
 
 def clean(
-    batch: Batch, source: Source, file_number: int, settings: EventSettings, horizon: datetime
+    batch: Batch,
+    source: Source,
+    file_number: int,
+    settings: EventSettings,
+    attributes: Attributes,
+    horizon: datetime,
 ) -> Cleaned:
     with located(source.url):
-        bound = bind(batch.header, COLUMNS, settings.columns)
+        bound = bind(batch.header, c.EVENT_COLUMNS, settings.columns)
+        bound |= attributes.bind(batch.header)
     cells = {our: batch.cells[their] for our, their in bound.items()}
     lines = batch.lines
     read = len(lines) + len(batch.malformed)
@@ -81,8 +87,8 @@ def clean(
     ours, unread = {}, Unread()
     for name, column in cells.items():
         with located(f"{source.url}, column {name}"):
-            if name in c.ATTRIBUTES:
-                ours[name] = to_attribute(name, column, settings.decimal, unread)
+            if name in attributes.schema.names:
+                ours[name] = attributes.converted(name, column, unread)
             else:
                 ours[name] = converted(name, column, settings)
     faults = _faults(cells, ours, len(lines), horizon)

@@ -19,7 +19,7 @@ from listing2vec.core.events import EventLog
 from listing2vec.core.funnel import RowCounts
 from listing2vec.core.progress import progress
 from listing2vec.core.settings import Settings
-from listing2vec.logs.cleaning import COLUMNS
+from listing2vec.logs.attributes import Attributes
 from listing2vec.logs.database import connect
 from listing2vec.logs.duplicates import Duplicates
 from listing2vec.logs.formats import readable
@@ -60,7 +60,14 @@ def read_events(
     with connect(settings, work) as database:
         folder = Path(mkdtemp(prefix="events-", dir=work)).resolve()
         duplicates = Duplicates(database, folder / "digests")
-        staging = Staging(folder, settings.events, window, Rejects(rejects), duplicates)
+        staging = Staging(
+            folder,
+            settings.events,
+            Attributes.of_events(settings),
+            window,
+            Rejects(rejects),
+            duplicates,
+        )
         try:
             staging.fill(sources)
             log = _finish(staging, patterns)
@@ -75,7 +82,8 @@ def _finish(staging: Staging, patterns: Sequence[str]) -> EventLog:
     """Take duplicates and rows outside the window out of the parts, and sum up what is left."""
     parts, dropped = [], staging.dropped
     if staging.parts:
-        schema, span = log_schema(staging.columns), staging.window.span()
+        schema = log_schema(staging.columns, staging.attributes.schema)
+        span = staging.window.span()
         if staging.window.until is None and any(part.last >= span.end for part in staging.parts):
             logger.warning(
                 "A few events come long after all the others, and are left outside the window, "
@@ -102,7 +110,12 @@ def _finish(staging: Staging, patterns: Sequence[str]) -> EventLog:
             dropped=dict(dropped.most_common()),
             events=dict(sum((part.events for part in parts), Counter[str]()).most_common()),
         ),
-        columns=[name for name in COLUMNS if name in staging.columns],
+        columns=[
+            name
+            for name in (*c.EVENT_COLUMNS, *staging.attributes.schema.names)
+            if name in staging.columns
+        ],
+        header=staging.header,
         first=min(part.first for part in parts),
         last=max(part.last for part in parts),
     )

@@ -1,15 +1,10 @@
 """Matching a file's column names to ours."""
 
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 
 from listing2vec.core import columns as c
+from listing2vec.core.columns import name_key
 from listing2vec.core.errors import InputError
-
-
-def name_key(name: str) -> str:
-    """What `Listing ID`, `listingId` and `listing_id` have in common."""
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold())) or name
 
 
 def sought(ours: Iterable[str], mapping: Mapping[str, str]) -> frozenset[str]:

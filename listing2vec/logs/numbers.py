@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from listing2vec.core.errors import InputError
 from listing2vec.logs.texts import Column, plain, to_text
 
-_NO_VALUE = r"(?i)^(-|\\N|<?na>?|#?n/a|nan|null|none|unknown|[+-]?inf(inity)?)$"
+_NO_VALUE = r"(?i)^(-|\[\]|\{\}|\\N|<?na>?|#?n/a|nan|null|none|unknown|[+-]?inf(inity)?)$"
 _UNIT = r"[A-Z]{0,2}\p{Sc}|[A-Z]{3}|kr\.?|zł|Kč|円|元"
 _DECORATION = rf"^(-?)(?:{_UNIT})|(?:{_UNIT}|%|s|secs?|seconds)$"
 _WITH_POINT = r"^[+-]?((\d+|[1-9]\d{0,2}(,\d\d)*(,\d{3})+)(\.\d*)?|\.\d+)([eE][+-]?\d+)?$"
@@ -59,6 +59,9 @@ def unreadable(column: Column, converted: pa.Array) -> pa.Array:
     """Which cells held something, other than a word for "no value", and were converted to null."""
     if converted.null_count == column.null_count:
         return pa.repeat(False, len(column))
+    if hasattr(plain(column).type, "value_type"):
+        filled = pc.greater(pc.list_value_length(plain(column)), 0).fill_null(False)
+        return pc.and_(converted.is_null(), filled)
     text = to_text(pc.if_else(converted.is_null(), plain(column), None))
     return pc.invert(pc.match_substring_regex(text, _NO_VALUE)).fill_null(False)
 

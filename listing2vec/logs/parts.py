@@ -14,7 +14,6 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from listing2vec.core import columns as c
-from listing2vec.core.catalogue import CATALOGUE_SCHEMA
 from listing2vec.core.events import EVENT_SCHEMA
 from listing2vec.logs.texts import tally
 
@@ -63,10 +62,9 @@ def source_rows(arrivals: pa.ChunkedArray) -> int:
     return int(np.count_nonzero(np.diff(ordered, prepend=-1)))
 
 
-def log_schema(columns: Collection[str]) -> pa.Schema:
+def log_schema(columns: Collection[str], attributes: pa.Schema) -> pa.Schema:
     """`EVENT_SCHEMA`, then the attributes among `columns`."""
-    attributes = [CATALOGUE_SCHEMA.field(name) for name in c.ATTRIBUTES if name in columns]
-    return pa.schema([*EVENT_SCHEMA, *attributes])
+    return pa.schema([*EVENT_SCHEMA, *(field for field in attributes if field.name in columns)])
 
 
 def completed(events: pa.Table, schema: pa.Schema) -> pa.Table:

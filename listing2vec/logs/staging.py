@@ -13,7 +13,7 @@ from listing2vec.core import columns as c
 from listing2vec.core.cpus import usable_cpus
 from listing2vec.core.progress import progress
 from listing2vec.core.settings.logs import EventSettings
-from listing2vec.logs.attributes import Unread
+from listing2vec.logs.attributes import Attributes, Unread
 from listing2vec.logs.batches import PendingBatch, Wanted
 from listing2vec.logs.cleaning import COLUMNS, Cleaned, clean, types_by_key
 from listing2vec.logs.duplicates import Duplicates
@@ -42,6 +42,7 @@ class Staging:
 
     folder: Path
     settings: EventSettings
+    attributes: Attributes
     window: Window
     rejects: Rejects
     duplicates: Duplicates
@@ -55,7 +56,7 @@ class Staging:
 
     def fill(self, sources: Sequence[Source]) -> None:
         numbers = {source: number for number, source in enumerate(sources)}
-        wanted = Wanted(sought(COLUMNS, self.settings.columns))
+        wanted = Wanted(sought([*COLUMNS, *self.attributes.schema.names], self.settings.columns))
         threads = reading_threads()
         with ThreadPoolExecutor(threads) as pool, progress("Reading events", len(sources)) as step:
             for group in self.window.groups(sources):
@@ -78,6 +79,10 @@ class Staging:
         self.rejects.judge(self.read, self.settings.max_bad_share)
 
     @property
+    def header(self) -> list[str]:
+        return list(dict.fromkeys(name for header in self._headers.values() for name in header))
+
+    @property
     def dropped(self) -> Counter[str]:
         named = self._unmapped.most_common(_NAMED_EVENTS)
         dropped = Counter({f"unmapped event {value!r}": count for value, count in named})
@@ -88,12 +93,16 @@ class Staging:
     def _stage(
         self, pending: PendingBatch, source: Source, number: int
     ) -> tuple[Cleaned, Part | None]:
-        cleaned = clean(pending(), source, number, self.settings, self.window.horizon)
+        cleaned = clean(
+            pending(), source, number, self.settings, self.attributes, self.window.horizon
+        )
         if not len(cleaned.events):
             return cleaned, None
         name = f"{cleaned.events[c.ARRIVAL][0].as_py():016x}.parquet"
         self.duplicates.note(cleaned.events, name)
-        events = completed(cleaned.events, log_schema(cleaned.events.column_names))
+        events = completed(
+            cleaned.events, log_schema(cleaned.events.column_names, self.attributes.schema)
+        )
         events = events.set_column(
             events.schema.get_field_index(c.VISITOR),
             c.VISITOR,

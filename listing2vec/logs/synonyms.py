@@ -29,6 +29,7 @@ _COLUMNS = {
     c.CAPACITY: "accommodates max_guests person_capacity sleeps",
     c.TITLE: "listing_name product_name item_name hotel_name",
     c.ACTIVE: "is_active",
+    c.CREATED_AT: "first_listed listed_at date_added published_at",
 }
 _IN_A_CATALOGUE = {c.LISTING_ID: "id", c.TITLE: "name", c.LISTING_TYPE: "type"}
 _IN_EVENTS = {c.EVENT: "type"}

@@ -143,7 +143,8 @@ class Listings:
 def joined(catalogue: pa.Table, listing_ids: list[str] | pa.Array) -> pa.Table:
     """The catalogue and those of the ids that it lacks, in the order of a version's rows."""
     ids = pa.array(listing_ids, pa.string())
-    catalogue = catalogue.append_column(c.IN_CATALOGUE, pa.repeat(True, len(catalogue)))
+    if c.IN_CATALOGUE not in catalogue.column_names:
+        catalogue = catalogue.append_column(c.IN_CATALOGUE, pa.repeat(True, len(catalogue)))
     lacking = ids.filter(rows_among(ids, catalogue[c.LISTING_ID]) < 0)
     table = pa.concat_tables([catalogue, aligned(catalogue.slice(0, 0), lacking)])
     return table.take(market_order(table))

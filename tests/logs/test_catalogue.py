@@ -16,9 +16,13 @@ def read(tmp_path):
     def read(lines, *overrides, encoding="utf-8", **options):
         path = tmp_path / "listings.csv"
         path.write_text("\n".join(lines), encoding=encoding)
-        return read_catalogue(str(path), load_settings(None, overrides), **options)
+        return values(read_catalogue(str(path), load_settings(None, overrides), **options))
 
     return read
+
+
+def values(catalogue):
+    return catalogue.drop_columns(["in_catalogue", "from_events"])
 
 
 def test_an_export_with_its_own_names_and_spellings(read):
@@ -40,7 +44,7 @@ def test_typed_parquet(folder):
     found = read_catalogue(
         str(folder.write_table(table)), load_settings(None, ["events.decimal=,"])
     )
-    assert found == catalogue_of(
+    assert values(found) == catalogue_of(
         [{"listing_id": "1", "market": "7", "price": 1.234, "active": False}]
     )
 
@@ -96,14 +100,16 @@ def test_events_supply_the_listings_and_columns_that_the_file_lacks(folder, read
     folder.write([f"{HEADER},market,price", *(f"u,{START + t},{rest}" for t, rest in rows)])
     log = folder.read()
     a, b = {"listing_id": "A", "price": 5}, {"listing_id": "B", "market": "Oslo", "price": 30}
-    assert read_catalogue(None, Settings(), log) == catalogue_of([a | {"market": "Rome"}, b])
+    assert values(read_catalogue(None, Settings(), log)) == catalogue_of(
+        [a | {"market": "Rome"}, b]
+    )
     listed = read(["listing_id,market", "A,Paris"], events=log)
     assert listed == catalogue_of([a | {"market": "Paris"}, b])
 
 
 def test_no_file_and_no_attributes_give_an_empty_catalogue(folder):
     folder.write([HEADER, f"u,{START},A"])
-    assert read_catalogue(None, Settings(), folder.read()) == catalogue_of()
+    assert values(read_catalogue(None, Settings(), folder.read())) == catalogue_of()
 
 
 def test_another_table_keeps_its_rows_and_its_other_columns(folder):

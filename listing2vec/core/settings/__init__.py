@@ -4,14 +4,15 @@ import tomllib
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
+from listing2vec.core import columns as c
 from listing2vec.core.errors import SettingsError
 from listing2vec.core.settings.features import FeatureSettings
-from listing2vec.core.settings.logs import EventSettings, ListingSettings
+from listing2vec.core.settings.logs import EventSettings, ListingSettings, only_ours
 from listing2vec.core.settings.quality import EvaluationSettings, GateSettings, RetrievalSettings
 from listing2vec.core.settings.run import RunSettings
 from listing2vec.core.settings.section import Section
@@ -33,6 +34,12 @@ class Settings(Section):
     features: FeatureSettings = FeatureSettings()
     store: StoreSettings = StoreSettings()
     run: RunSettings = RunSettings()
+
+    @model_validator(mode="after")
+    def _our_event_columns(self) -> Self:
+        ours = (*c.EVENT_COLUMNS, *c.ATTRIBUTES, c.CREATED_AT, *self.listings.attributes)
+        only_ours(self.events.columns, ours, "Setting events.columns: ")
+        return self
 
 
 def load_settings(path: Path | None = None, overrides: Iterable[str] = ()) -> Settings:

@@ -32,11 +32,11 @@ def _as_texts(given: Any) -> Any:
     return [str(value) if isinstance(value, int) else value for value in values]
 
 
-def _only_ours(given: Collection[str], ours: Collection[str]) -> None:
+def only_ours(given: Collection[str], ours: Collection[str], place: str = "") -> None:
     for name in given:
         if name not in ours:
             raise ValueError(
-                f"{name!r} is not one of our names. Write ours = theirs, "
+                f"{place}{name!r} is not one of our names. Write ours = theirs, "
                 f"with one of these on the left: {', '.join(ours)}."
             )
 
@@ -78,16 +78,10 @@ class EventSettings(Section):
     types: dict[str, Texts] = {}
     """Our event type = their values. Other values are dropped and counted."""
 
-    @field_validator("columns")
-    @classmethod
-    def _our_columns(cls, columns: dict[str, str]) -> dict[str, str]:
-        _only_ours(columns, (*c.EVENT_COLUMNS, *c.ATTRIBUTES))
-        return columns
-
     @field_validator("types")
     @classmethod
     def _our_types(cls, types: dict[str, list[str]]) -> dict[str, list[str]]:
-        _only_ours(types, c.EVENT_TYPES)
+        only_ours(types, c.EVENT_TYPES)
         if types and not any(types.values()):
             raise ValueError('name at least one of your values, as in click = ["view"].')
         return types
@@ -107,6 +101,28 @@ class ListingSettings(Section):
     """Our column name = theirs. An empty name leaves the column out."""
     attributes: dict[str, Kind] = {}
     """Your own columns, each = its kind: label, flag, labels, number, text or vector."""
+
+    @field_validator("attributes")
+    @classmethod
+    def _free_names(cls, attributes: dict[str, Kind]) -> dict[str, Kind]:
+        taken = {c.name_key(name): name for name in c.RESERVED}
+        for name in attributes:
+            if not name.strip() or not name.isprintable():
+                raise ValueError(f"{name!r} cannot be the name of a column.")
+            other = taken.get(c.name_key(name))
+            if other in (*c.ATTRIBUTES, c.CREATED_AT):
+                raise ValueError(
+                    f"{name!r} is the built-in column {other}, which needs no declaration. If "
+                    "yours means something else, declare it under another name, and map that "
+                    "name to it under [listings.columns]."
+                )
+            if other is not None:
+                raise ValueError(
+                    f"the name {name!r} is taken by {other}. Declare it as my_{other}, and write "
+                    f'my_{other} = "{name}" under [listings.columns].'
+                )
+            taken[c.name_key(name)] = name
+        return attributes
 
     @property
     def kinds(self) -> dict[str, Kind]:

@@ -77,7 +77,7 @@ def simulate(
 
     files = Simulation.within(out, format)
     out.mkdir(parents=True, exist_ok=True)
-    pyarrow.csv.write_csv(catalogue, files.listings)
+    pyarrow.csv.write_csv(_flat(catalogue), files.listings)
     _write(traffic.user_tables(), files.users, pyarrow.csv.CSVWriter, traffic.guests)
     if format == "csv":
         _write(map(_flat, traffic.event_tables()), files.events, pyarrow.csv.CSVWriter, events)
@@ -98,6 +98,9 @@ def _parquet_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
     return pq.ParquetWriter(path, schema, use_dictionary=[c.EVENT], write_statistics=[c.TIMESTAMP])
 
 
-def _flat(events: pa.Table) -> pa.Table:
-    joined = pc.binary_join(events[c.IMPRESSIONS], "|")
-    return events.drop_columns(c.IMPRESSIONS).append_column(c.IMPRESSIONS, joined)
+def _flat(table: pa.Table) -> pa.Table:
+    """The table with its lists as text, which CSV can hold."""
+    for name in [field.name for field in table.schema if pa.types.is_list(field.type)]:
+        joined = pc.binary_join(table[name].cast(pa.list_(pa.string())), "|")
+        table = table.drop_columns(name).append_column(name, joined)
+    return table
