@@ -9,7 +9,7 @@ from prefect import State, task
 from prefect.cache_policies import NO_CACHE
 from prefect.logging.handlers import APILogHandler
 
-from listing2vec.workflow.faults import is_passing
+from listing2vec.core.faults import is_transient
 
 logger = logging.getLogger("listing2vec.pipelines")
 
@@ -19,7 +19,7 @@ RETRY_SECONDS: list[float] = [5, 30, 120]
 
 
 def as_task(name: str, step: Callable[[], T]) -> T:
-    """Run the step as a task, which is tried again only after a passing fault."""
+    """Run the step as a task, which is tried again only after a transient fault."""
 
     # Prefect's cache would key on a path's text; the workflow's own fingerprint sees the files.
     @task(
@@ -52,9 +52,9 @@ def logs_in_prefect() -> Iterator[None]:
 
 def _worth_another_try(_task: Any, task_run: Any, state: State[Any]) -> bool:
     error = state.result(raise_on_failure=False)
-    passing = isinstance(error, BaseException) and is_passing(error)
-    if passing:
+    transient = isinstance(error, BaseException) and is_transient(error)
+    if transient:
         logger.warning(
-            "%s met a fault that may pass, and will be retried: %s", task_run.name, error
+            "%s met a transient fault, and will be retried: %s", task_run.name, error
         )
-    return passing
+    return transient

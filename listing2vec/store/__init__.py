@@ -1,1 +1,1 @@
-"""Immutable versions, and the pointer to the served one."""
+"""Immutable versions, and the pointers to those that are served."""

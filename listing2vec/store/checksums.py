@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -11,6 +13,8 @@ from listing2vec.store.manifest import FORMAT_VERSION, Manifest, StoredFile
 
 MANIFEST_FILE = "manifest.json"
 SEAL_FILE = "manifest.sha256"
+_FILES_REMEMBERED = 4096
+"""Enough for a hundred versions, at a few hundred bytes a file."""
 
 
 class NewerFormat(StoreError):
@@ -18,14 +22,14 @@ class NewerFormat(StoreError):
 
 
 def sealed(folder: Path, manifest: Manifest) -> Manifest:
-    """The manifest, with the size and checksum of every file in the folder."""
+    """The manifest in this release's format, with the size and checksum of every file."""
     paths = {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*"))}
     files = {
         name: StoredFile(size=path.stat().st_size, sha256=_sha256(path))
         for name, path in paths.items()
         if path.is_file() and name not in (MANIFEST_FILE, SEAL_FILE)
     }
-    return manifest.model_copy(update={"files": files})
+    return manifest.model_copy(update={"files": files, "format_version": FORMAT_VERSION})
 
 
 def manifest_files(manifest: Manifest) -> dict[str, bytes]:
@@ -57,15 +61,27 @@ def read_manifest(version: str, text: bytes, seal: bytes | None) -> Manifest:
 
 
 def verify(folder: Path, manifest: Manifest) -> None:
-    """Raise `DamagedVersion`, naming the first file that is not as it was published."""
+    """Raise `DamagedVersion`, naming the first file that is not as it was published.
+
+    A file that this process has verified is not read again while it stays unchanged.
+    """
     for name, stored in manifest.files.items():
         path = folder / name
         if not path.is_file():
             raise damage(manifest.version, name, "is missing")
-        if (size := path.stat().st_size) != stored.size:
+        stat = path.stat()
+        if (size := stat.st_size) != stored.size:
             raise damage(manifest.version, name, f"has {size} bytes instead of {stored.size}")
-        if _sha256(path) != stored.sha256:
-            raise damage(manifest.version, name, "does not match its checksum")
+        state = _FileState(path, stat.st_dev, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns)
+        _verify_once(state, manifest.version, name, stored.sha256)
+
+
+def verified_bytes(data: bytes | None, manifest: Manifest, name: str) -> bytes:
+    if data is None:
+        raise damage(manifest.version, name, "is missing")
+    if hashlib.sha256(data).hexdigest() != manifest.files[name].sha256:
+        raise damage(manifest.version, name, "does not match its checksum")
+    return data
 
 
 def damage(version: str, file: str, fault: str) -> DamagedVersion:
@@ -73,6 +89,24 @@ def damage(version: str, file: str, fault: str) -> DamagedVersion:
         f"Version {version} is damaged: {file} {fault}. "
         "Serve another with `listing2vec rollback`, or publish one with `listing2vec run`."
     )
+
+
+@dataclass(frozen=True)
+class _FileState:
+    """Any write changes it. The path is no part of it, as a download is verified and then moved."""
+
+    path: Path = field(compare=False)
+    device: int
+    inode: int
+    modified: int
+    changed: int
+
+
+@lru_cache(_FILES_REMEMBERED)
+def _verify_once(file: _FileState, version: str, name: str, sha256: str) -> None:
+    """The cache keeps only calls that return, so a damaged file is read again each time."""
+    if _sha256(file.path) != sha256:
+        raise damage(version, name, "does not match its checksum")
 
 
 def _seal(text: bytes) -> bytes:

@@ -1,21 +1,39 @@
 """A store in a folder."""
 
 import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock
 
+from listing2vec.core.errors import InputError, StoreError
 from listing2vec.core.files import sync, written_atomically
-from listing2vec.store.backend import POINTER, VERSIONS
+from listing2vec.store.backend import VERSIONS
 from listing2vec.store.checksums import manifest_files, verify
 from listing2vec.store.manifest import Manifest
 
 
 class LocalBackend:
-    def __init__(self, root: Path) -> None:
-        self.home = root
-        self._versions = root / VERSIONS
-        self._staging = root / ".staging"
+    def __init__(self, location: str) -> None:
+        self.location = location
+        self.home = Path(location).expanduser().absolute()
+        self.pointer_lock: BaseFileLock = FileLock(self.home / ".pointer.lock")
+        self._versions = self.home / VERSIONS
+
+    def check_writable(self) -> None:
+        for folder in (self.home, self._versions):
+            try:
+                nearest = next(path for path in (folder, *folder.parents) if path.exists())
+                if not nearest.is_dir():
+                    raise InputError(f"{nearest} is a file. Name a folder as the store.")
+                tempfile.TemporaryFile(dir=nearest).close()
+            except OSError as error:
+                raise StoreError(
+                    f"Cannot write to the store {self.location}: {error.strerror}. "
+                    "Check who owns it, or name another with --store."
+                ) from error
 
     def read(self, path: str) -> bytes | None:
         try:
@@ -27,28 +45,26 @@ class LocalBackend:
         with written_atomically(self.home / path) as draft:
             draft.write_bytes(data)
 
+    def swap(self, path: str, old: bytes | None, new: bytes) -> bool:
+        if self.read(path) != old:
+            return False
+        self.write(path, new)
+        return True
+
     def remove(self, path: str) -> None:
         (self.home / path).unlink(missing_ok=True)
+
+    def remove_folder(self, folder: str) -> None:
+        with self._staging() as staging:
+            (self.home / folder).rename(staging / "removed")
 
     def names(self, folder: str) -> list[str]:
         return [path.name for path in (self.home / folder).glob("[!.]*")]
 
-    def pointer_stamp(self) -> str | None:
-        pointer = self.read(POINTER)
-        return None if pointer is None else pointer.hex()
-
-    def move_pointer(self, version: str, stamp: str | None) -> bool:
-        # A lock of its own, so that a rollback need not wait for a run to end.
-        with FileLock(self.home / ".pointer.lock"):
-            if self.pointer_stamp() != stamp:
-                return False
-            self.write(POINTER, f"{version}\n".encode())
-            return True
-
     def add_version(self, folder: Path, manifest: Manifest) -> None:
-        draft = self._staging / manifest.version
-        try:
-            draft.mkdir(parents=True)
+        with self._staging() as staging:
+            draft = staging / manifest.version
+            draft.mkdir()
             for name in manifest.files:
                 (draft / name).parent.mkdir(parents=True, exist_ok=True)
                 # Not `copy`: Annoy's file has mode 0600, which a server's user could not read.
@@ -60,8 +76,6 @@ class LocalBackend:
             self._versions.mkdir(exist_ok=True)
             draft.rename(self._versions / manifest.version)
             sync(self._versions)
-        finally:
-            self.sweep()
 
     def open_version(self, manifest: Manifest) -> Path:
         folder = self._versions / manifest.version
@@ -69,9 +83,16 @@ class LocalBackend:
         return folder
 
     def remove_version(self, version: str) -> None:
-        self._staging.mkdir(exist_ok=True)
-        (self._versions / version).rename(self._staging / version)
-        self.sweep()
+        self.remove_folder(f"{VERSIONS}/{version}")
 
-    def sweep(self) -> None:
-        shutil.rmtree(self._staging, ignore_errors=True)
+    @contextmanager
+    def _staging(self) -> Iterator[Path]:
+        """An empty folder for one writer at a time, so whatever lay in it was abandoned."""
+        folder = self.home / ".staging"
+        with FileLock(self.home / ".staging.lock"):
+            shutil.rmtree(folder, ignore_errors=True)
+            try:
+                folder.mkdir()
+                yield folder
+            finally:
+                shutil.rmtree(folder, ignore_errors=True)

@@ -1,7 +1,8 @@
 """A version's description of itself."""
 
-from datetime import datetime
-from typing import Any
+import secrets
+from datetime import UTC, datetime
+from typing import Any, Self
 
 from listing2vec.core.embeddings import TrainingSummary
 from listing2vec.core.funnel import Funnel
@@ -9,12 +10,20 @@ from listing2vec.core.quality import Evaluation, Verdict
 from listing2vec.core.record import Record
 from listing2vec.retrieval.blend import RetrievalSummary
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class StoredFile(Record):
     size: int
     sha256: str
+
+
+class CatalogueChanges(Record):
+    """Listings that a refresh changed, against the version that it was `compared_with`."""
+
+    added: int = 0
+    edited: int = 0
+    delisted: int = 0
 
 
 class Manifest(Record):
@@ -26,8 +35,19 @@ class Manifest(Record):
     fingerprint: str
     """Digest of the input and the settings."""
     backfill: bool = False
+    no_serve: bool = False
+    """Its run was told to keep it without serving it."""
+    alias: str | None = None
+    """The alias whose run or refresh published it."""
     refreshed_from: str | None = None
     """The version whose training this one reuses with a newer catalogue."""
+    base: str | None = None
+    """The full version that this one's files lie over, if it is a layer."""
+    changes: CatalogueChanges | None = None
+    compared_with: str | None = None
+    """The version that was served when its run or refresh began."""
+    pointer_position: int | None = None
+    """The number of the pointer's last move when its run began."""
     settings: dict[str, Any]
     funnel: Funnel
     training: TrainingSummary
@@ -35,8 +55,40 @@ class Manifest(Record):
     metrics: Evaluation | None = None
     verdict: Verdict = Verdict()
     neighbours_kept: float | None = None
-    """Share of a sample of neighbours that the previously served version also gave."""
+    """Share of a sample of neighbours that the version it was compared with also gave."""
     warnings: list[str] = []
     timings: dict[str, float] = {}
     """Seconds by stage."""
     files: dict[str, StoredFile] = {}
+
+    @property
+    def origin(self) -> str:
+        """The version that did this one's training: itself, unless it is a refresh."""
+        return self.refreshed_from or self.version
+
+    def refreshed(self, *, layer: bool, **facts: Any) -> Self:
+        """The manifest of a new refresh of this version: its training's facts, and then `facts`."""
+        created = datetime.now(UTC)
+        own = {
+            "format_version": FORMAT_VERSION,
+            "version": version_name(created),
+            "created": created,
+            "backfill": False,
+            "no_serve": False,
+            "refreshed_from": self.origin,
+            "base": (self.base or self.version) if layer else None,
+            "changes": None,
+            "compared_with": self.version,
+            "pointer_position": None,
+            "verdict": Verdict(),
+            "neighbours_kept": None,
+            "warnings": [],
+            "timings": {},
+            "files": {},
+        }
+        return self.model_copy(update=own | facts)
+
+
+def version_name(created: datetime) -> str:
+    """Names sort by time, and two machines never choose the same."""
+    return f"{created:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"

@@ -1,25 +1,80 @@
-"""Which versions pruning may remove."""
+"""Which versions pruning removes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import date, datetime, timedelta
 
 from listing2vec.core.settings.store import StoreSettings
+from listing2vec.store.history import History
+from listing2vec.store.manifest import Manifest
 from listing2vec.store.versions import VersionInfo
 
+Histories = Mapping[str | None, History]
+"""Of every pointer: by alias, and under None that of the served version."""
 
-def expired(versions: Sequence[VersionInfo], settings: StoreSettings, now: datetime) -> list[str]:
-    """Names of the versions, given oldest first, that nothing needs any more."""
-    keep = timedelta(days=settings.keep_days)
-    nightly = [v for v in versions if not v.manifest.backfill]
-    spared = [
-        *nightly[-settings.keep_versions :],
-        *(v for v in versions if v.status == "served"),
-        *[v for v in versions if v.status == "superseded"][-1:],
-        *(v for v in versions if v.manifest.backfill and now - v.manifest.created < keep),
-        *_for_features(versions, settings.keep_days),
+
+def removable(
+    alias: str | None,
+    manifests: Sequence[Manifest],
+    histories: Histories,
+    in_use: Collection[str],
+    settings: StoreSettings,
+    now: datetime,
+) -> list[str]:
+    """The versions, given oldest first, that this pointer's runs may remove now.
+
+    A pointer prunes only its own versions, by its own settings, and none that another needs.
+    """
+    own = [
+        VersionInfo(m.version, m, histories[alias].status(m))
+        for m in manifests
+        if _owner(m, histories) == alias
     ]
-    names = {v.name for v in spared}
-    return [v.name for v in versions if v.name not in names]
+    spared = {m.version for m in manifests} - {v.name for v in own}
+    spared |= {v.name for v in _wanted(own, alias, settings, now)} | set(in_use)
+    for history in histories.values():
+        spared |= _for_rollbacks(history, manifests)
+    spared |= {m.base for m in manifests if m.base and m.version in spared}
+    return [v.name for v in own if v.name not in spared]
+
+
+def _owner(manifest: Manifest, histories: Histories) -> str | None:
+    """The served pointer takes over what it has served, and what removed aliases left."""
+    if manifest.alias not in histories or manifest.version in histories[None].named:
+        return None
+    return manifest.alias
+
+
+def _wanted(
+    versions: Sequence[VersionInfo], alias: str | None, settings: StoreSettings, now: datetime
+) -> list[VersionInfo]:
+    """Experiments age out as trainings follow them, and never push a regular training out."""
+    never_served = ("unserved", "refused", "backfill")
+    left_by_aliases = {
+        v.name for v in versions if v.manifest.alias != alias and v.status in never_served
+    }
+    regular = [v for v in versions if not v.experiment and v.name not in left_by_aliases]
+    keep = timedelta(days=settings.keep_days)
+    return [
+        *_trainings(regular)[-settings.keep_versions :],
+        *_trainings(versions)[-settings.keep_versions :],
+        *[v for v in regular if v.manifest.refreshed_from][-settings.keep_refreshes :],
+        *(v for v in versions if v.manifest.backfill and now - v.manifest.created < keep),
+        # The feature export reads only the served pointer's versions.
+        *([] if alias else _for_features(regular, settings.keep_days)),
+    ]
+
+
+def _trainings(versions: Sequence[VersionInfo]) -> list[VersionInfo]:
+    return [v for v in versions if not (v.manifest.backfill or v.manifest.refreshed_from)]
+
+
+def _for_rollbacks(history: History, manifests: Sequence[Manifest]) -> set[str]:
+    """The served training, the version served before, and the last one of the training before."""
+    origins = {m.version: m.origin for m in manifests}
+    names = {origins[history.current]} if history.current in origins else set()
+    for fallbacks in (history.fallbacks(), history.fallbacks(other_training=True)):
+        names.update([name for name in fallbacks if name in origins][:1])
+    return names
 
 
 def _for_features(versions: Sequence[VersionInfo], days: int) -> list[VersionInfo]:

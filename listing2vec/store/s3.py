@@ -1,27 +1,47 @@
 """A store in S3. Nothing can be renamed there, so a version exists once its manifest does."""
 
-from collections.abc import Iterator
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from filelock import BaseFileLock, FileLock
+
 from listing2vec.core.errors import StoreError
+from listing2vec.core.faults import is_storage_fault
 from listing2vec.core.files import filesystem
-from listing2vec.store.backend import POINTER, VERSIONS
+from listing2vec.store.backend import VERSIONS
 from listing2vec.store.cache import Cache
 from listing2vec.store.checksums import MANIFEST_FILE, manifest_files
 from listing2vec.store.manifest import Manifest
 
+logger = logging.getLogger(__name__)
+
 ABANDONED_AFTER = timedelta(days=1)
-"""A younger upload without a manifest may be another machine's, still under way."""
+"""A younger upload without a manifest may be another writer's, still under way."""
+_PROBE = f"{VERSIONS}/.writable"
 
 
 class S3Backend:
-    def __init__(self, url: str) -> None:
-        self._url = url.rstrip("/")
+    """`in_use` gives the versions whose copies the cache must keep."""
+
+    def __init__(self, url: str, in_use: Callable[[], set[str]]) -> None:
+        self.location = url.rstrip("/")
         self._s3 = filesystem(url)
-        self._cache = Cache(self._url)
+        self._cache = Cache(self.location, in_use)
         self.home = self._cache.folder
+        self.pointer_lock: BaseFileLock = FileLock(self.home / ".pointer.lock")
+
+    def check_writable(self) -> None:
+        self.write(_PROBE, b"")
+        self.read(_PROBE)
+        self.names(VERSIONS)
+        try:
+            self.remove(_PROBE)
+        except StoreError as error:
+            logger.warning("Old versions cannot be pruned. %s", error)
 
     def read(self, path: str) -> bytes | None:
         with self._explained(), suppress(FileNotFoundError):
@@ -32,35 +52,41 @@ class S3Backend:
         with self._explained():
             self._s3.pipe_file(self._at(path), data)
 
+    def swap(self, path: str, old: bytes | None, new: bytes) -> bool:
+        condition = {"mode": "create"}
+        with self._explained():
+            if old is not None:
+                # The tag comes first: a write between the two then fails the condition.
+                condition = {"IfMatch": self._s3.info(self._at(path))["ETag"]}
+                if self.read(path) != old:
+                    return False
+            try:
+                self._s3.pipe_file(self._at(path), new, **condition)
+            except OSError:
+                now = self.read(path)
+                if now == old:
+                    raise
+                # A write whose answer was lost fails its own condition when it is repeated.
+                return now == new
+        return True
+
     def remove(self, path: str) -> None:
         with self._explained():
             self._s3.rm_file(self._at(path))
+
+    def remove_folder(self, folder: str) -> None:
+        with self._explained():
+            for path in self._s3.find(self._at(folder.rstrip("/"))):
+                self._s3.rm_file(path)
 
     def names(self, folder: str) -> list[str]:
         with self._explained(), suppress(FileNotFoundError):
             return [Path(path).name for path in self._s3.ls(self._at(folder))]
         return []
 
-    def pointer_stamp(self) -> str | None:
-        with self._explained(), suppress(FileNotFoundError):
-            return str(self._s3.info(self._at(POINTER))["ETag"])
-        return None
-
-    def move_pointer(self, version: str, stamp: str | None) -> bool:
-        pointer = f"{version}\n".encode()
-        condition = {"IfMatch": stamp} if stamp else {"mode": "create"}
-        with self._explained():
-            try:
-                self._s3.pipe_file(self._at(POINTER), pointer, **condition)
-            except OSError:
-                if self.pointer_stamp() == stamp:
-                    raise
-                # A write whose answer was lost fails its own condition when it is repeated.
-                return self.read(POINTER) == pointer
-        return True
-
     def add_version(self, folder: Path, manifest: Manifest) -> None:
         with self._explained():
+            self._sweep()
             for name in manifest.files:
                 self._s3.put_file(str(folder / name), self._at(VERSIONS, manifest.version, name))
             for name, data in manifest_files(manifest).items():
@@ -70,37 +96,36 @@ class S3Backend:
         def download(name: str, path: Path) -> None:
             self._s3.get_file(self._at(VERSIONS, manifest.version, name), str(path))
 
-        served = (self.read(POINTER) or b"").decode(errors="replace").strip()
         with self._explained():
-            return self._cache.copy_of(manifest, download, served)
+            return self._cache.copy_of(manifest, download)
 
     def remove_version(self, version: str) -> None:
         self.remove(f"{VERSIONS}/{version}/{MANIFEST_FILE}")
-        with self._explained():
-            for path in self._s3.find(self._at(VERSIONS, version)):
-                self._s3.rm_file(path)
+        self.remove_folder(f"{VERSIONS}/{version}")
 
-    def sweep(self) -> None:
-        for version in self.names(VERSIONS):
-            with self._explained():
-                files = self._s3.find(self._at(VERSIONS, version), detail=True)
-            if files and not any(Path(path).name == MANIFEST_FILE for path in files):
-                written = max(file["LastModified"] for file in files.values())
-                if datetime.now(UTC) - written > ABANDONED_AFTER:
-                    self.remove_version(version)
+    def _sweep(self) -> None:
+        root = self._at(VERSIONS).removeprefix("s3://")
+        written: dict[str, dict[str, datetime]] = defaultdict(dict)
+        for path, file in self._s3.find(self._at(VERSIONS), detail=True).items():
+            version, _, name = path.removeprefix(f"{root}/").partition("/")
+            if name:
+                written[version][name] = file["LastModified"]
+        for version, times in written.items():
+            idle = datetime.now(UTC) - max(times.values())
+            if MANIFEST_FILE not in times and idle > ABANDONED_AFTER:
+                self.remove_version(version)
 
     def _at(self, *parts: str) -> str:
-        return "/".join([self._url, *parts])
+        return "/".join([self.location, *parts])
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
-        from aiohttp import ClientError
-        from botocore.exceptions import BotoCoreError
-
         try:
             yield
-        except (OSError, BotoCoreError, ClientError) as error:
+        except Exception as error:
+            if not is_storage_fault(error):
+                raise
             raise StoreError(
-                f"Cannot use the store {self._url}: {error}. "
-                "Check the bucket, the AWS credentials and the network."
+                f"Cannot use the store {self.location}: {str(error).rstrip('.')}. Check the "
+                "bucket, the AWS credentials and their permissions, and the network."
             ) from error

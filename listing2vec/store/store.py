@@ -1,220 +1,191 @@
-"""The store: immutable versions, and a pointer to the served one."""
+"""The store: immutable versions, and pointers to those that are served."""
 
 import logging
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Literal
 
 from filelock import FileLock, Timeout
 
 from listing2vec.core.errors import DamagedVersion, InputError, NoSuchVersion, StoreError
-from listing2vec.core.files import is_url
 from listing2vec.core.settings.store import StoreSettings
-from listing2vec.store.backend import POINTER, VERSIONS, Backend
-from listing2vec.store.checksums import (
-    MANIFEST_FILE,
-    SEAL_FILE,
-    NewerFormat,
-    damage,
-    read_manifest,
-    sealed,
-)
-from listing2vec.store.local import LocalBackend
+from listing2vec.store.history import History, Reason
 from listing2vec.store.manifest import Manifest
-from listing2vec.store.retention import expired
-from listing2vec.store.s3 import S3Backend
-from listing2vec.store.versions import StoredVersion, VersionInfo, status_of
+from listing2vec.store.reader import StoreReader
+from listing2vec.store.retention import removable
 
 logger = logging.getLogger(__name__)
 
-_HOLD = "HOLD"
-_ROLLED_BACK = "rolled_back"
-_NAME = re.compile(r"\w[\w.:+-]{0,99}")
+LockKind = Literal["run", "refresh"]
+Carry = Callable[[Manifest, str], Manifest]
+"""Given a version to serve and the name of the served one, publishes the former with the latter's
+changes to the catalogue, without serving it, and returns what to serve instead."""
+
+_TRIES = 10
+"""To move the pointer. One fails only if another machine's refresh came in meanwhile."""
 
 
-class Store:
-    """A folder or an s3:// URL. Reading writes nothing to it and takes no lock."""
+class PointerMoved(StoreError):
+    """Someone else changed what is served, so a version was kept without being served."""
 
-    def __init__(self, location: str | Path) -> None:
-        self.location = str(location)
-        self._backend = _backend_at(self.location)
-        self._lock: FileLock | None = None
-        self._stamp_when_locked: str | None = None
 
-    @property
-    def home(self) -> Path:
-        """A folder on this machine that belongs to the store, for a run's working files."""
-        return self._backend.home
+class StoreLocked(StoreError):
+    """Another run is under way."""
 
-    def current(self) -> str | None:
-        """The name of the served version."""
-        pointer = self._backend.read(POINTER)
-        if pointer is None:
-            return None
-        name = pointer.decode(errors="replace").strip()
-        if not _NAME.fullmatch(name):
-            raise self._bad_pointer(name)
-        return name
 
-    def versions(self) -> list[VersionInfo]:
-        """Oldest first. One whose manifest cannot be read is left out, with a warning."""
-        manifests = {}
-        for name in self._backend.names(VERSIONS):
-            try:
-                if manifest := self._find(name):
-                    manifests[name] = manifest
-            except (DamagedVersion, NewerFormat) as error:
-                logger.warning("%s", error)
-        try:
-            served = manifests.get(self.current() or "")
-        except DamagedVersion:
-            served = None
-        rolled_back = self._backend.names(_ROLLED_BACK)
-        return [
-            VersionInfo(m.version, m, status_of(m, served, m.version in rolled_back))
-            for m in sorted(manifests.values(), key=lambda m: (m.created, m.version))
-        ]
+class Store(StoreReader):
+    """A store that can also be changed. Each thread that writes needs an object of its own."""
 
-    def manifest(self, name: str | None = None) -> Manifest:
-        """The manifest of a version, by default the served one."""
-        wanted = name or self.current()
-        if wanted is None:
-            raise NoSuchVersion(
-                f"Nothing is served from {self.location}. "
-                "Publish a version with `listing2vec run`, or name another store with --store."
-            )
-        if manifest := self._find(wanted):
-            return manifest
-        if wanted in self._backend.names(VERSIONS):
-            raise damage(wanted, MANIFEST_FILE, "is missing")
-        if not name:
-            raise self._bad_pointer(wanted)
-        raise NoSuchVersion(
-            f"There is no version {name!r} in {self.location}. `listing2vec versions` lists them."
-        )
+    def __init__(self, location: str | Path, alias: str | None = None) -> None:
+        super().__init__(location, alias)
+        self._locks: dict[LockKind, History] = {}
 
-    def fetch(self, name: str | None = None) -> StoredVersion:
-        """A version's files, by default the served one's, with every checksum verified."""
-        manifest = self.manifest(name)
-        return StoredVersion(manifest.version, self._backend.open_version(manifest), manifest)
+    def check_writable(self) -> None:
+        """Fail now if a version could not be published later. This creates nothing."""
+        self._backend.check_writable()
 
     @contextmanager
-    def lock(self) -> Iterator[None]:
-        """Keep other writers out. The system frees the lock of a process that dies."""
-        if self._lock:
-            yield
+    def lock(self, kind: LockKind = "run") -> Iterator[History]:
+        """Keep out others of this kind on this machine, and yield the pointer's history so far.
+
+        A second run fails at once, and a second refresh waits. A run and a refresh do not exclude
+        each other, nor do those of two aliases. The system frees the lock of a process that dies.
+        """
+        if kind in self._locks:
+            yield self._locks[kind]
             return
-        if self.home.is_file():
-            raise InputError(f"{self.location} is a file. Name a folder as the store.")
-        self.home.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.home / ".lock", blocking=False)
+        if not self._locks:
+            self.check_writable()
+        lock = FileLock(self.home / (".lock" if kind == "run" else ".refresh.lock"))
         try:
-            lock.acquire()
+            lock.acquire(blocking=kind == "refresh")
         except Timeout:
-            raise StoreError(
-                f"Another run holds the lock on the store {self.location}. Wait for it to end."
+            raise StoreLocked(
+                f"Another run holds the lock on {self}. Wait for it to end."
             ) from None
         try:
-            self._lock = lock
-            self._stamp_when_locked = self._backend.pointer_stamp()
-            yield
+            self._locks[kind] = self.pointer.settled_history()
+            yield self._locks[kind]
         finally:
-            self._lock = None
+            self._locks.pop(kind, None)
             lock.release()
 
     def publish(self, folder: Path, manifest: Manifest, *, serve: bool) -> Manifest:
         """Copy the folder in as a version, and return its manifest with the checksums."""
-        manifest = sealed(folder, manifest)
-        with self.lock():
-            stored = self._find(manifest.version)
-            if stored is None:
-                self._backend.sweep()
-                self._backend.add_version(folder, manifest)
-            elif stored.files != manifest.files:
-                raise StoreError(f"Version {stored.version} exists already, and cannot change.")
+        with self._any_lock():
+            manifest = self._versions.add(folder, manifest.model_copy(update={"alias": self.alias}))
             if serve:
                 self.serve(manifest.version)
         return manifest
 
-    def serve(self, name: str) -> None:
-        """Point at a version, unless the pointer has moved since the lock was taken."""
-        with self.lock():
-            self._move_pointer(name, self._stamp_when_locked)
-            self._stamp_when_locked = self._backend.pointer_stamp()
+    def serve(self, name: str, *, since: int | None = None, carry: Carry | None = None) -> str:
+        """Point at a version, and return the name of what is then served.
 
-    def rollback(self, name: str | None = None, *, hold: bool = False) -> Manifest:
-        """Serve the named version, or the newest sound one that was served earlier.
-
-        The versions that this steps back over are marked as rolled back. It does not wait for
-        a run under way, which will then keep its version without serving it.
+        Raises `PointerMoved` if the pointer has moved after the position `since`, by default after
+        the lock was taken. With `carry`, refreshes are no obstacle: their changes are carried over,
+        and the pointer moves once, to the result.
         """
-        stamp = self._backend.pointer_stamp()
-        versions = self.versions()
-        target = self.fetch(name).manifest if name else self._previous(versions)
+        manifest = self.manifest(name)
+        reason: Reason = "refresh" if manifest.refreshed_from else "run"
+        with self._any_lock() as start, self.lock("refresh"):
+            for _ in range(_TRIES):
+                now = self.pointer.settled_history()
+                moves = now.since(start.position if since is None else since)
+                retried = reason == "run" and any(m.origin == name for m in moves[-1:])
+                if now.current and (now.current == name or retried):
+                    return now.current
+                target = manifest
+                if moves:
+                    if not (carry and now.current) or any(m.reason != "refresh" for m in moves):
+                        break
+                    target = carry(manifest, now.current)
+                if moved := self.pointer.move(now, target, reason):
+                    # This writer's own move is no obstacle to its next.
+                    self._locks = dict.fromkeys(self._locks, moved)
+                    return target.version
+        raise PointerMoved(
+            f"Another run, a refresh or a rollback changed what {self} serves, so {name} was kept "
+            f"and is not served. To serve it: `{self.command('rollback', name)}`."
+        )
+
+    def rollback(
+        self, name: str | None = None, *, hold: bool = False, carry: Carry | None = None
+    ) -> Manifest:
+        """Serve the named version, or else the one served before. Return what is then served.
+
+        The versions that this steps back over become `rolled_back`. It does not wait for a run
+        under way, which will then keep its version without serving it.
+        """
+        now = self.history()
+        target = self.fetch(name).manifest if name else self.previous()
         if hold:
-            self._backend.write(_HOLD, b"Runs serve nothing new until `rollback --release`.\n")
-        for version in versions:
-            newer = version.manifest.created > target.created
-            if newer and version.status in ("served", "superseded", "unserved"):
-                self._backend.write(f"{_ROLLED_BACK}/{version.name}", b"")
-        self._move_pointer(target.version, stamp)
-        self._backend.remove(f"{_ROLLED_BACK}/{target.version}")
+            self.pointer.hold()
+        if target.version == now.current:
+            return target
+        withdrawn = self._stepped_over(target, now)
+        if carry and now.current:
+            target = carry(target, now.current)
+        if not self.pointer.move(now, target, "rollback", withdrawn):
+            raise PointerMoved(f"What {self} serves changed just now. Look, and try again.")
         return target
 
-    def held(self) -> bool:
-        """Whether the operator has asked that runs leave the pointer alone."""
-        return self._backend.read(_HOLD) is not None
-
     def release(self) -> None:
-        self._backend.remove(_HOLD)
+        self.pointer.release()
+
+    def set_alias(self, alias: str, version: str) -> Manifest:
+        """Create or move an alias. A run of that alias under way then leaves it alone."""
+        aliased = Store(self.location, alias)
+        target = self.fetch(version).manifest
+        if self._versions.find(alias):
+            raise InputError(f"{alias} is the name of a version. Give the alias another.")
+        now = aliased.history()
+        if target.version != now.current and not aliased.pointer.move(now, target, "alias set"):
+            raise PointerMoved(f"What {aliased} serves changed just now. Look, and try again.")
+        return target
+
+    def remove_alias(self, alias: str) -> None:
+        """Its versions stay until runs prune them. Fails while one of its runs is under way."""
+        self.require_alias(alias)
+        aliased = Store(self.location, alias)
+        with aliased.lock(), self._backend.pointer_lock:
+            self._backend.remove_folder(aliased.pointer.folder)
 
     def prune(self, settings: StoreSettings) -> list[str]:
-        """Remove the versions that nothing needs, and return their names."""
-        with self.lock():
-            names = expired(self.versions(), settings, datetime.now(UTC))
-            for name in names:
+        """Remove this pointer's versions that nothing needs, and return their names."""
+        with self._any_lock(), self._backend.pointer_lock:
+            manifests = self._versions.manifests()
+            histories = {p.alias: p.history(manifests) for p in self._pointers()}
+            now = datetime.now(UTC)
+            names = removable(self.alias, manifests, histories, self._in_use(), settings, now)
+            for name in reversed(names):  # A layer goes before its base.
                 self._backend.remove_version(name)
-                self._backend.remove(f"{_ROLLED_BACK}/{name}")
+            if names:
+                self.pointer.forget_refreshes(names)
         return names
 
-    def _find(self, name: str) -> Manifest | None:
-        folder = f"{VERSIONS}/{name}"
-        text = self._backend.read(f"{folder}/{MANIFEST_FILE}") if _NAME.fullmatch(name) else None
-        if text is None:
-            return None
-        return read_manifest(name, text, self._backend.read(f"{folder}/{SEAL_FILE}"))
-
-    def _previous(self, versions: list[VersionInfo]) -> Manifest:
-        for version in reversed(versions):
-            if version.status == "superseded":
-                try:
-                    return self.fetch(version.name).manifest
-                except DamagedVersion as error:
-                    logger.warning("%s", error)
+    def previous(self, *, other_training: bool = False) -> Manifest:
+        """The last served version that is undamaged and was not rolled back."""
+        for name in self.history().fallbacks(other_training=other_training):
+            try:
+                if manifest := self._versions.find(name):
+                    return self._versions.fetch(manifest).manifest
+            except DamagedVersion as error:
+                logger.warning("%s", error)
         raise NoSuchVersion(
-            f"There is no earlier version to go back to in {self.location}. "
+            f"There is no earlier version to go back to in {self}. "
             "`listing2vec versions` lists those that can be named instead."
         )
 
-    def _move_pointer(self, name: str, stamp: str | None) -> None:
-        if not self._backend.move_pointer(name, stamp):
-            raise StoreError(
-                f"Another run or a rollback changed what {self.location} serves, so {name} was "
-                f"kept and is not served. To serve it: `listing2vec rollback {name}`."
-            )
+    def _stepped_over(self, target: Manifest, history: History) -> list[str]:
+        if (later := history.served_after(target.version)) is not None:
+            return later
+        if target.no_serve or target.alias != self.alias:
+            return []  # Serving an experiment says nothing against what it replaces.
+        newer = {m.version for m in self._versions.manifests() if m.created > target.created}
+        return [move.version for move in history.standing if move.version in newer]
 
-    def _bad_pointer(self, name: str) -> DamagedVersion:
-        return DamagedVersion(
-            f"{self.location}/{POINTER} is damaged: {name[:60]!r} is not a version of the store. "
-            "Serve one with `listing2vec rollback`, or publish one with `listing2vec run`."
-        )
-
-
-def _backend_at(location: str) -> Backend:
-    if location.startswith("s3://"):
-        return S3Backend(location)
-    if is_url(location):
-        raise InputError(f"Cannot keep a store at {location}. Give a folder or an s3:// URL.")
-    return LocalBackend(Path(location).expanduser().absolute())
+    def _any_lock(self) -> AbstractContextManager[History]:
+        """The first lock that this writer took, or else the run lock."""
+        return self.lock(next(iter(self._locks), "run"))

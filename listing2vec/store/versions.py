@@ -1,15 +1,31 @@
-"""Versions as the store lists them: their names and statuses."""
+"""The versions of a store: listing them, adding them and fetching their files."""
 
-import secrets
+import logging
+import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
-from typing import Literal
 
+from listing2vec.core.errors import DamagedVersion, StoreError
+from listing2vec.store.backend import VERSIONS, Backend
+from listing2vec.store.checksums import (
+    MANIFEST_FILE,
+    SEAL_FILE,
+    NewerFormat,
+    damage,
+    read_manifest,
+    sealed,
+    verified_bytes,
+)
+from listing2vec.store.history import Status
 from listing2vec.store.manifest import Manifest
+from listing2vec.store.manifest import version_name as version_name
 
-Status = Literal["served", "superseded", "unserved", "backfill", "refused", "rolled_back"]
-"""`unserved` passed the gate and is newer than the served version, as happens under a hold."""
+logger = logging.getLogger(__name__)
+
+VERSION_NAME = re.compile(r"\w[\w.:+-]{0,99}")
+_READS_AT_ONCE = 16
+"""Reading a manifest from S3 is mostly waiting, so a listing reads many at once."""
 
 
 @dataclass(frozen=True)
@@ -17,11 +33,18 @@ class VersionInfo:
     name: str
     manifest: Manifest
     status: Status
+    aliases: tuple[str, ...] = ()
+    """The aliases that name it. Only `Store.all_versions` fills this in."""
+
+    @property
+    def experiment(self) -> bool:
+        """Made with --no-serve, and not served since."""
+        return self.manifest.no_serve and self.status in ("unserved", "refused")
 
     @property
     def trusted(self) -> bool:
-        """Neither refused by the gate nor rolled back by the operator."""
-        return self.status not in ("refused", "rolled_back")
+        """Not refused by the gate, rolled back by the operator, or a mere experiment."""
+        return self.status not in ("refused", "rolled_back") and not self.experiment
 
 
 @dataclass(frozen=True)
@@ -31,20 +54,72 @@ class StoredVersion:
     name: str
     folder: Path
     manifest: Manifest
+    base: "StoredVersion | None" = None
+    """The full version under this one, if it is a layer."""
+
+    def file(self, name: str) -> Path | None:
+        """The version's own file of that name, or else its base's."""
+        if name in self.manifest.files:
+            return self.folder / name
+        return self.base.file(name) if self.base else None
 
 
-def version_name(created: datetime) -> str:
-    """Names sort by time, and two machines never choose the same."""
-    return f"{created:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+class Versions:
+    """Knows nothing of which are served."""
 
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
 
-def status_of(manifest: Manifest, served: Manifest | None, rolled_back: bool) -> Status:
-    if served and manifest.version == served.version:
-        return "served"
-    if rolled_back:
-        return "rolled_back"
-    if manifest.verdict.refused:
-        return "refused"
-    if manifest.backfill:
-        return "backfill"
-    return "unserved" if served and manifest.created > served.created else "superseded"
+    def manifests(self) -> list[Manifest]:
+        """Oldest first. One that cannot be read is left out, with a warning."""
+        with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
+            found = list(pool.map(self._readable, self._backend.names(VERSIONS)))
+        return sorted(filter(None, found), key=lambda m: (m.created, m.version))
+
+    def find(self, name: str) -> Manifest | None:
+        if not VERSION_NAME.fullmatch(name):
+            return None
+        text = self._backend.read(f"{VERSIONS}/{name}/{MANIFEST_FILE}")
+        if text is None:
+            return None
+        seal = self._backend.read(f"{VERSIONS}/{name}/{SEAL_FILE}")
+        if seal is None and self._backend.read(f"{VERSIONS}/{name}/{MANIFEST_FILE}") is None:
+            return None  # It was pruned between the two reads.
+        return read_manifest(name, text, seal)
+
+    def fetch(self, manifest: Manifest) -> StoredVersion:
+        base = self.fetch(self._base(manifest)) if manifest.base else None
+        return StoredVersion(manifest.version, self._backend.open_version(manifest), manifest, base)
+
+    def read_file(self, manifest: Manifest, name: str) -> bytes | None:
+        """One file of the version or of its base, verified, without fetching the others."""
+        if name not in manifest.files:
+            return self.read_file(self._base(manifest), name) if manifest.base else None
+        data = self._backend.read(f"{VERSIONS}/{manifest.version}/{name}")
+        return verified_bytes(data, manifest, name)
+
+    def add(self, folder: Path, manifest: Manifest) -> Manifest:
+        """Adding the same version again changes nothing, so a publish can be retried."""
+        manifest = sealed(folder, manifest)
+        if manifest.base:
+            self._base(manifest)
+        stored = self.find(manifest.version)
+        if stored is None:
+            self._backend.add_version(folder, manifest)
+        elif stored.files != manifest.files:
+            raise StoreError(f"Version {stored.version} exists already, and cannot change.")
+        return manifest
+
+    def _base(self, layer: Manifest) -> Manifest:
+        base = self.find(layer.base or "")
+        if base is None or base.base:
+            fault = "is itself a layer" if base else "is missing"
+            raise damage(layer.version, f"its base, {layer.base},", fault)
+        return base
+
+    def _readable(self, name: str) -> Manifest | None:
+        try:
+            return self.find(name)
+        except (DamagedVersion, NewerFormat) as error:
+            logger.warning("%s", error)
+            return None

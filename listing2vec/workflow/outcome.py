@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from listing2vec.core.errors import GateRefused
+from listing2vec.core.settings import Settings
 from listing2vec.core.settings.run import RunSettings
+from listing2vec.store.store import Store
 from listing2vec.store.versions import VersionInfo
 
 logger = logging.getLogger(__name__)
@@ -16,6 +18,10 @@ class Outcome:
     version: VersionInfo
     unchanged: bool = False
     """The store had a version of this very input, so nothing was computed."""
+    alias: str | None = None
+    """The alias whose run this was, to which the version's status then refers."""
+    served_as: str | None = None
+    """The refresh that serves this version's training, with later changes to the catalogue."""
 
 
 class RefusedRun(GateRefused):
@@ -33,6 +39,26 @@ class RefusedRun(GateRefused):
             f"Inspect it with `listing2vec report --version {version.name}`. "
             "To override the gate, run again with --force."
         )
+
+
+def conclude(store: Store, name: str, settings: Settings, *, unchanged: bool) -> Outcome:
+    """Prune, and say what became of the version. May raise `RefusedRun`."""
+    manifest, history = store.manifest(name), store.history()
+    version = VersionInfo(name, manifest, history.status(manifest))
+    # An experiment's own settings must not decide what the nightly runs keep.
+    if not (manifest.backfill or version.experiment) and (pruned := store.prune(settings.store)):
+        logger.info("Pruned %s", ", ".join(pruned))
+    if version.status == "unserved" and not version.experiment and store.held():
+        logger.warning(
+            "The store is on hold, so %s is not served. End the hold with `%s`.",
+            name,
+            store.command("rollback", "--release"),
+        )
+    under_served = version.status == "superseded" and history.served_origin == name
+    outcome = Outcome(version, unchanged, store.alias, history.current if under_served else None)
+    if version.status == "refused":
+        raise RefusedRun(outcome)
+    return outcome
 
 
 def warn_if_stale(newest: datetime | None, settings: RunSettings) -> None:

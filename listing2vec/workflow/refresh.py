@@ -1,7 +1,6 @@
 """Publishing the served version's training again, with a newer catalogue."""
 
 import time
-from datetime import UTC, datetime
 from pathlib import Path
 
 from listing2vec.core.settings import Settings, checked
@@ -12,11 +11,10 @@ from listing2vec.logs.catalogue import read_catalogue
 from listing2vec.retrieval.build import rebuild
 from listing2vec.store.manifest import Manifest
 from listing2vec.store.store import Store
-from listing2vec.store.versions import StoredVersion, version_name
+from listing2vec.store.versions import StoredVersion
 from listing2vec.training.device import choose_device
 from listing2vec.workflow.job import digest, stamps
-from listing2vec.workflow.outcome import Outcome
-from listing2vec.workflow.run import conclude
+from listing2vec.workflow.outcome import Outcome, conclude
 from listing2vec.workflow.workspace import Workspace
 
 
@@ -43,7 +41,6 @@ def refresh(location: str, listings: str, given: Settings) -> Outcome:
             manifest = _rebuilt(draft, served, listings, settings).model_copy(
                 update={
                     "fingerprint": fingerprint,
-                    "refreshed_from": origin,
                     "warnings": list(journal.warnings),
                 }
             )
@@ -70,15 +67,10 @@ def _rebuilt(draft: Path, served: StoredVersion, listings: str, settings: Settin
     device = choose_device(settings.train.model_copy(update={"device": "auto", "backend": "auto"}))
     retrieval = rebuild(draft, served.folder, catalogue, settings, device=device)
     carry_types(draft, served.folder, catalogue)
-    created = datetime.now(UTC)
-    return served.manifest.model_copy(
-        update={
-            "version": version_name(created),
-            "created": created,
-            "backfill": False,
-            "settings": settings.model_dump(mode="json"),
-            "retrieval": retrieval,
-            "neighbours_kept": neighbours_kept(draft, served.folder),
-            "timings": {"refresh": round(time.monotonic() - started, 3)},
-        }
+    return served.manifest.refreshed(
+        layer=False,
+        settings=settings.model_dump(mode="json"),
+        retrieval=retrieval,
+        neighbours_kept=neighbours_kept(draft, served.folder),
+        timings={"refresh": round(time.monotonic() - started, 3)},
     )

@@ -1,20 +1,23 @@
 """One run, from a job to a published version: lock, skip or resume, the stages, then prune."""
 
 import logging
+import shutil
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 
-from listing2vec.core.errors import DamagedVersion
+from listing2vec.core.errors import DamagedVersion, Listing2VecError
 from listing2vec.core.progress import progress
 from listing2vec.core.settings import Settings
-from listing2vec.model import Model, load
-from listing2vec.store.store import Store
+from listing2vec.model import Model
+from listing2vec.store.history import History
+from listing2vec.store.store import Carry, PointerMoved, Store
 from listing2vec.store.versions import VersionInfo
-from listing2vec.workflow.faults import disk_faults_named
 from listing2vec.workflow.job import Job, digest
-from listing2vec.workflow.outcome import Outcome, RefusedRun, warn_if_stale
+from listing2vec.workflow.latest_run import failure_noted, noted
+from listing2vec.workflow.outcome import Outcome, conclude, warn_if_stale
 from listing2vec.workflow.stages import STAGES, Run, Stage
 from listing2vec.workflow.workspace import Workspace
 
@@ -24,40 +27,38 @@ Perform = Callable[[str, Callable[[], None]], None]
 """Calls a stage, given its name. The flow passes one that makes it a Prefect task."""
 
 
-def run(job: Job, perform: Perform = lambda name, stage: stage()) -> Outcome:
-    """Publish a version of the job's input, unless the store has one. May raise `RefusedRun`."""
-    settings = job.read_settings()
-    fingerprint = job.fingerprint(settings)
-    store = Store(job.store)
-    workspace = Workspace(store, settings.run)
-    with store.lock():
-        if same := _same_version(store, fingerprint, job.force):
+def run(
+    job: Job, perform: Perform = lambda name, stage: stage(), carry: Carry | None = None
+) -> Outcome:
+    """Publish a version of the job's input, unless the store has one. May raise `RefusedRun`.
+
+    `carry` lays over the version the refreshes that were served since its run began.
+    """
+    with failure_noted(job):
+        settings = job.read_settings()
+        fingerprint = job.fingerprint(settings)
+    store = Store(job.store, job.alias)
+    with store.lock() as history, noted(job, store) as note:
+        workspace = Workspace(store, settings.run)
+        if same := _same_version(store, history, fingerprint, job):
             workspace.remove()
-            name = _reuse(same, store, job, settings)
-        else:
-            served = _served(store)
-            key = digest(fingerprint, served and served.version, job.force, str(workspace.folder))
-            with workspace.opened(key) as journal:
-                state = Run(job, settings, fingerprint, store, served, workspace, journal)
-                name = _perform_stages(state, perform)
-        return conclude(store, name, settings, unchanged=same is not None)
+            _reuse(same, store, job, settings, carry)
+            return note(conclude(store, same.name, settings, unchanged=True))
 
-
-def conclude(store: Store, name: str, settings: Settings, *, unchanged: bool) -> Outcome:
-    """Prune, and say what became of the version. May raise `RefusedRun`."""
-    version = next(v for v in store.versions() if v.name == name)
-    if not version.manifest.backfill and (pruned := store.prune(settings.store)):
-        logger.info("Pruned %s", ", ".join(pruned))
-    if version.status == "unserved" and store.held():
-        logger.warning(
-            "The store is on hold, so %s is not served. End the hold with "
-            "`listing2vec rollback --release`.",
-            name,
-        )
-    outcome = Outcome(version, unchanged)
-    if version.status == "refused":
-        raise RefusedRun(outcome)
-    return outcome
+        served = _served(store, history)
+        # A refresh keeps the training, so it is no reason to start afresh.
+        against = [served and served.manifest.origin, history.last_change]
+        key = digest(fingerprint, against, job.force, job.no_serve, str(workspace.folder))
+        with workspace.opened(key) as journal:
+            if not journal.timings:
+                journal.compared_with = served.version if served else None
+                journal.pointer_position = history.position
+            elif served and served.version != journal.compared_with:
+                served = Model(store.fetch(journal.compared_with))
+            store.pointer.note_runs(compared_with=journal.compared_with)
+            state = Run(job, settings, fingerprint, store, served, workspace, journal, carry)
+            name = _perform_stages(state, perform)
+        return note(conclude(store, name, settings, unchanged=False))
 
 
 def _perform_stages(state: Run, perform: Perform) -> str:
@@ -73,7 +74,7 @@ def _perform_stages(state: Run, perform: Perform) -> str:
 def _perform(stage: Stage, state: Run) -> None:
     name, started = stage.__name__, time.monotonic()
     title = f"Stage {STAGES.index(stage) + 1} of {len(STAGES)}: {name}"
-    with progress(title), disk_faults_named(name, state.workspace.folder):
+    with progress(title), _disk_faults_named(name, state.workspace.folder):
         stage(state)
         seconds = state.journal.timings[name] = round(time.monotonic() - started, 3)
         # After the last stage the store is the record, and a full disk must not fail the run.
@@ -82,13 +83,39 @@ def _perform(stage: Stage, state: Run) -> None:
     logger.info("Finished %s in %.1f s", name, seconds)
 
 
-def _same_version(store: Store, fingerprint: str, force: bool) -> VersionInfo | None:
-    """A sound version of this input: a backfill, the served one, or the latest one trained."""
-    versions = store.versions()
-    trained = [v for v in versions if not (v.manifest.backfill or v.manifest.refreshed_from)]
-    standing = [v for v in versions if v.manifest.backfill or v.status == "served"]
-    for version in reversed(standing + trained[-1:]):
-        if version.manifest.fingerprint == fingerprint and (version.trusted or not force):
+@contextmanager
+def _disk_faults_named(stage: str, folder: Path) -> Iterator[None]:
+    """Add the free space to an `OSError`: on a full disk NumPy's says only how much it wrote."""
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, Listing2VecError):
+            raise
+        raise Listing2VecError(
+            f"Stage {stage} could not read or write a file: {error}. The disk of {folder} has "
+            f"{shutil.disk_usage(folder).free / 1e6:,.0f} MB free; if that is too little, "
+            "free some space or set run.work_folder."
+        ) from error
+
+
+def _same_version(store: Store, history: History, fingerprint: str, job: Job) -> VersionInfo | None:
+    """An undamaged version of this input that stands for the run's result.
+
+    It is the served training, the latest one, a backfill, or an experiment that was judged against
+    what is still served.
+    """
+    trainings = [v for v in store.versions() if not v.manifest.refreshed_from]
+    regular = [v for v in trainings if not (v.manifest.backfill or v.experiment)]
+    candidates = [v for v in trainings if v.name == history.served_origin] + regular[-1:]
+    candidates += [
+        v
+        for v in reversed(trainings)
+        if v.manifest.backfill
+        or (v.experiment and history.last_change <= (v.manifest.pointer_position or 0))
+    ]
+    for version in candidates:
+        again = job.force and version.status in ("refused", "rolled_back")
+        if version.manifest.fingerprint == fingerprint and not again:
             with suppress(DamagedVersion):
                 store.fetch(version.name)
                 if version.status == "superseded" and store.current():
@@ -97,21 +124,29 @@ def _same_version(store: Store, fingerprint: str, force: bool) -> VersionInfo | 
     return None
 
 
-def _reuse(version: VersionInfo, store: Store, job: Job, settings: Settings) -> str:
+def _reuse(
+    version: VersionInfo, store: Store, job: Job, settings: Settings, carry: Carry | None
+) -> None:
+    """Serve the version if only a hold, --no-serve or a kill kept its own run from doing so."""
     logger.info("The input and settings are unchanged since %s: skipping the work.", version.name)
     if not job.until:
         warn_if_stale(version.manifest.cutoff, settings.run)
-    never_served = version.status == "unserved" or (
-        version.status == "superseded" and store.current() is None
-    )
-    if never_served and not store.held():
-        store.serve(version.name)
-    return version.name
+    nothing_served = store.current() is None
+    waiting = version.status == "unserved" or (version.status == "superseded" and nothing_served)
+    if waiting and not (job.no_serve or store.held()):
+        since = None if nothing_served or job.force else version.manifest.pointer_position
+        try:
+            store.serve(version.name, since=since, carry=carry)
+        except PointerMoved as moved:
+            logger.warning("%s", moved)
 
 
-def _served(store: Store) -> Model | None:
+def _served(store: Store, history: History) -> Model | None:
     try:
-        return load(store.location) if store.current() else None
+        if not store.current():
+            return None
+        store.manifest()  # fails, naming the damage, if the pointer leads nowhere
+        return Model(store.fetch(history.current))
     except DamagedVersion as error:
         logger.warning("This run cannot compare itself with the served version. %s", error)
         return None

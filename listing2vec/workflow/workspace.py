@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from listing2vec.core.events import EventLog
+from listing2vec.core.faults import is_transient
 from listing2vec.core.files import sync, written_atomically
 from listing2vec.core.funnel import Funnel
 from listing2vec.core.settings.run import RunSettings
@@ -16,17 +17,30 @@ from listing2vec.evaluation.evaluate import Assessment
 from listing2vec.retrieval.blend import RetrievalSummary
 from listing2vec.store.manifest import Manifest
 from listing2vec.store.store import Store
-from listing2vec.workflow.faults import is_passing
 from listing2vec.workflow.job import digest
 
+logger = logging.getLogger(__name__)
+
 _JOURNAL = "journal.json"
+
+
+class WorkingFile(BaseModel):
+    stage: str
+    """The one that made it."""
+    size: int
+    modified: int
 
 
 class Journal(BaseModel):
     """What the finished stages found."""
 
     key: str
-    """Names the input, the settings and the served version. Another key starts afresh."""
+    """Names the input, the settings and the served training. Another key starts afresh."""
+    compared_with: str | None = None
+    """The version that was served when the run first began."""
+    pointer_position: int | None = None
+    files: dict[str, WorkingFile] = {}
+    """As the last finished stage left them."""
     timings: dict[str, float] = {}
     """Seconds of each finished stage."""
     warnings: list[str] = []
@@ -48,7 +62,7 @@ class Workspace:
 
     @contextmanager
     def opened(self, key: str) -> Iterator[Journal]:
-        """The folder is removed afterwards, unless a signal or a passing fault cut the run off."""
+        """The folder is removed afterwards, unless a signal or a transient fault stopped the run."""
         journal = self._journal(key)
         if journal is None:
             self.remove()
@@ -58,7 +72,7 @@ class Workspace:
             with _warnings_into(journal.warnings):
                 yield journal
         except Exception as error:
-            if not is_passing(error):
+            if not is_transient(error):
                 self.remove()
             raise
         self.remove()
@@ -71,8 +85,15 @@ class Workspace:
         return folder
 
     def save(self, journal: Journal) -> None:
+        """Call it after each stage, once its time is in the journal."""
+        stage, files = list(journal.timings)[-1], {}
         for path in self.folder.rglob("*"):
             sync(path)
+            if path.is_file() and (name := path.relative_to(self.folder).as_posix()) != _JOURNAL:
+                maker = journal.files[name].stage if name in journal.files else stage
+                stat = path.stat()
+                files[name] = WorkingFile(stage=maker, size=stat.st_size, modified=stat.st_mtime_ns)
+        journal.files = files
         with written_atomically(self.folder / _JOURNAL) as draft:
             draft.write_text(journal.model_dump_json(), encoding="utf-8")
 
@@ -85,8 +106,32 @@ class Workspace:
         with suppress(FileNotFoundError, ValidationError):
             journal = Journal.model_validate_json((self.folder / _JOURNAL).read_bytes())
             if journal.key == key:
+                self._forget_damaged_stages(journal)
                 return journal
         return None
+
+    def _forget_damaged_stages(self, journal: Journal) -> None:
+        """A stage whose file is not as it was left must run again, and so must those after it."""
+        stages = list(journal.timings)
+        damaged = [name for name, file in journal.files.items() if not self._intact(name, file)]
+        if not damaged:
+            return
+        first = min(stages.index(journal.files[name].stage) for name in damaged)
+        logger.warning(
+            "The working file %s is damaged, so the run resumes at its stage %s.",
+            damaged[0],
+            stages[first],
+        )
+        journal.timings = {stage: journal.timings[stage] for stage in stages[:first]}
+        journal.files = {n: file for n, file in journal.files.items() if file.stage in stages[:first]}
+        for path in list(self.folder.rglob("*")):
+            if path.is_file() and path.relative_to(self.folder).as_posix() not in journal.files:
+                path.unlink()
+
+    def _intact(self, name: str, file: WorkingFile) -> bool:
+        path = self.folder / name
+        stat = path.stat() if path.exists() else None
+        return stat is not None and (stat.st_size, stat.st_mtime_ns) == (file.size, file.modified)
 
 
 class _Collector(logging.Handler):

@@ -9,7 +9,7 @@ from listing2vec.core.errors import DamagedVersion, StoreError
 from listing2vec.core.files import written_atomically
 from listing2vec.store import cache, s3
 from listing2vec.store.store import Store
-from listing2vec.workflow.faults import is_passing
+from listing2vec.core.faults import is_transient
 from tests.store.drafts import put, statuses
 
 
@@ -47,7 +47,7 @@ def test_an_upload_that_breaks_off_leaves_the_old_version_served(store, bucket, 
     bucket.breaks = lambda method, path: method == "PUT" and path.endswith(file)
     with pytest.raises(StoreError, match="Cannot use the store") as failure:
         put(store, "v2")
-    assert is_passing(failure.value)
+    assert is_transient(failure.value)
     assert store.fetch().name == "v1"
     assert ("v2" in statuses(store)) == (file == "CURRENT")
 
@@ -133,7 +133,7 @@ def test_processes_that_share_a_cache_download_each_file_once(store, bucket):
 def test_a_missing_bucket_is_named_and_not_worth_a_retry(bucket):
     with pytest.raises(StoreError, match="bucket does not exist") as failure:
         put(Store("s3://no-such-bucket/store"), "v1")
-    assert not is_passing(failure.value)
+    assert not is_transient(failure.value)
 
 
 def test_an_export_that_breaks_off_leaves_the_old_file(bucket):
@@ -143,5 +143,5 @@ def test_an_export_that_breaks_off_leaves_the_old_file(bucket):
     bucket.breaks = lambda method, path: method == "PUT"
     with pytest.raises(OSError, match=r"a\.csv") as failure, written_atomically(url) as draft:
         draft.write_text("new" * 1000)
-    assert is_passing(failure.value)
+    assert is_transient(failure.value)
     assert bucket.files.cat_file(url) == b"old"

@@ -13,7 +13,7 @@ import pytest
 import listing2vec
 from listing2vec.core.errors import InputError
 from listing2vec.logs.sources import SourceUnreachable
-from listing2vec.workflow.faults import is_passing
+from listing2vec.core.faults import is_transient
 from listing2vec.workflow.run import run
 from listing2vec.workflow.stages import STAGES
 from tests.cli.commands import cli
@@ -88,7 +88,7 @@ def test_ctrl_c_ends_with_a_line_and_keeps_the_finished_stages(site, sabotage):
 
 
 @pytest.mark.parametrize(
-    ("error", "passing"),
+    ("error", "transient"),
     [
         (ConnectionResetError(), True),
         (SourceUnreachable(), True),
@@ -99,5 +99,5 @@ def test_ctrl_c_ends_with_a_line_and_keeps_the_finished_stages(site, sabotage):
         (InputError(), False),
     ],
 )
-def test_which_faults_pass(error, passing):
-    assert is_passing(error) == passing
+def test_which_faults_are_transient(error, transient):
+    assert is_transient(error) == transient

@@ -7,8 +7,7 @@ from listing2vec.core.embeddings import Embeddings
 from listing2vec.evaluation.drift import neighbours_kept
 from listing2vec.evaluation.gate import judge
 from listing2vec.evaluation.report import write_report
-from listing2vec.store.manifest import Manifest
-from listing2vec.store.versions import version_name
+from listing2vec.store.manifest import Manifest, version_name
 from listing2vec.workflow.stages.state import Run
 
 logger = logging.getLogger(__name__)
@@ -30,6 +29,10 @@ def gate(run: Run) -> None:
         cutoff=run.cutoff,
         fingerprint=run.fingerprint,
         backfill=run.backfill,
+        no_serve=run.job.no_serve,
+        alias=run.job.alias,
+        compared_with=rival.version if rival else None,
+        pointer_position=journal.pointer_position,
         settings=run.settings.model_dump(mode="json"),
         funnel=journal.funnel,
         training=Embeddings.open(run.path("trained")).summary,
@@ -46,9 +49,10 @@ def report(run: Run) -> None:
 
 
 def publish(run: Run) -> None:
-    manifest = _manifest(run)
-    serve = not (manifest.backfill or manifest.verdict.refused or run.store.held())
-    run.journal.manifest = run.store.publish(run.draft, manifest, serve=serve)
+    store = run.store
+    manifest = run.journal.manifest = store.publish(run.draft, _manifest(run), serve=False)
+    if not (manifest.backfill or manifest.no_serve or manifest.verdict.refused or store.held()):
+        store.serve(manifest.version, since=manifest.pointer_position, carry=run.carry)
 
 
 def _manifest(run: Run) -> Manifest:

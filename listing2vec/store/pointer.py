@@ -1,0 +1,195 @@
+"""A pointer to a version: the served one, or an alias. Each has the same files beside it."""
+
+import logging
+import re
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from pydantic import ValidationError
+
+from listing2vec.core.errors import DamagedVersion, InputError
+from listing2vec.core.record import Record
+from listing2vec.store.backend import Backend
+from listing2vec.store.checksums import NewerFormat
+from listing2vec.store.history import History, Move, Reason
+from listing2vec.store.manifest import Manifest
+from listing2vec.store.versions import VERSION_NAME, Versions
+
+logger = logging.getLogger(__name__)
+
+ALIASES = "aliases"
+ALIAS_NAME = re.compile(r"[a-z][a-z0-9_-]{0,39}")
+SERVED = "served"
+"""Stands for the served version wherever an alias may."""
+
+_CURRENT = "CURRENT"
+_HISTORY = "HISTORY"
+_HOLD = "HOLD"
+_RUNS = "RUNS"
+_FORMAT_1_ROLLBACKS = "rolled_back"
+
+
+class Ending(Record):
+    """What became of a run: the version of its input, or the error that stopped it."""
+
+    time: datetime
+    version: str | None = None
+    refused: bool = False
+    unchanged: bool = False
+    error: str | None = None
+
+
+class Runs(Record):
+    """What the runs that keep a pointer up to date have noted."""
+
+    latest: Ending | None = None
+    started: datetime | None = None
+    """When a run began that has not ended: it is under way, or was killed."""
+    compared_with: str | None = None
+    """The version that was served when the last run began, which pruning spares for it."""
+
+
+def checked_alias(name: str) -> str:
+    if not ALIAS_NAME.fullmatch(name) or name == SERVED:
+        raise InputError(
+            f"{name[:60]!r} cannot name an alias. Use up to 40 lower-case letters, digits, - and _,"
+            f" starting with a letter. {SERVED!r} is taken: it stands for the served version."
+        )
+    return name
+
+
+def _recorded(move: Move, moves: list[Move]) -> list[Move]:
+    """The move takes the place of the guess at it, which others' moves may have followed."""
+    earlier = [other for other in moves if other.number < move.number]
+    return [*earlier, move, *(other for other in moves if other.number > move.number)]
+
+
+class Pointer:
+    """`CURRENT` decides what is served. `HISTORY` follows it, and catches up if it fell behind."""
+
+    def __init__(self, backend: Backend, alias: str | None) -> None:
+        self.alias = alias
+        self.folder = f"{ALIASES}/{alias}/" if alias else ""
+        self._backend = backend
+        self._versions = Versions(backend)
+
+    def current(self) -> str | None:
+        text = self._backend.read(self.folder + _CURRENT)
+        name = None if text is None else text.decode(errors="replace").strip()
+        if name is not None and not VERSION_NAME.fullmatch(name):
+            raise self.damaged(name)
+        return name
+
+    def damaged(self, name: str) -> DamagedVersion:
+        return DamagedVersion(
+            f"{self._backend.location}/{self.folder}{_CURRENT} is damaged: {name[:60]!r} is not a "
+            "version of the store. Serve one with `listing2vec rollback`, or publish one with "
+            "`listing2vec run`."
+        )
+
+    def history(self, manifests: Sequence[Manifest] | None = None) -> History:
+        """Pass the store's manifests if they are at hand: a store without a history needs them."""
+        return self._completed(self._backend.read(self.folder + _HISTORY), manifests)
+
+    def settled_history(self) -> History:
+        """The history, with what had to be guessed written down so that it cannot change."""
+        return self._update(lambda moves: moves)
+
+    def move(
+        self, seen: History, target: Manifest, reason: Reason, withdrawn: Sequence[str] = ()
+    ) -> History | None:
+        """Point at the target and return the history up to then, or None if `seen` is outdated."""
+        path = self.folder + _CURRENT
+        with self._backend.pointer_lock:
+            text = self._backend.read(path)
+            now = self.settled_history()
+            if (now.position, now.current) != (seen.position, seen.current):
+                return None
+            if self._versions.find(target.version) is None:
+                raise DamagedVersion(f"Version {target.version} has just been pruned.")
+            if not self._backend.swap(path, text, f"{target.version}\n".encode()):
+                return None
+            move = Move(
+                number=now.position + 1,
+                time=datetime.now(UTC),
+                reason=reason,
+                version=target.version,
+                origin=target.origin,
+                withdrawn=list(withdrawn),
+            )
+            self._update(lambda moves: _recorded(move, moves))
+        return History([*now.moves, move], target.version)
+
+    def forget_refreshes(self, pruned: Collection[str]) -> None:
+        """Other moves stay, being few. Refreshes would make the history grow without end."""
+        self._update(
+            lambda moves: [m for m in moves if m.reason != "refresh" or m.version not in pruned]
+        )
+
+    def held(self) -> bool:
+        return self._backend.read(self.folder + _HOLD) is not None
+
+    def hold(self) -> None:
+        note = b"Runs serve nothing new until `rollback --release`.\n"
+        self._backend.write(self.folder + _HOLD, note)
+
+    def release(self) -> None:
+        self._backend.remove(self.folder + _HOLD)
+
+    def runs(self) -> Runs:
+        with suppress(ValidationError):  # The next run writes it anew.
+            return Runs.model_validate_json(self._backend.read(self.folder + _RUNS) or b"{}")
+        return Runs()
+
+    def note_runs(self, **facts: object) -> None:
+        """The caller holds the run lock."""
+        text = self.runs().model_copy(update=facts).model_dump_json()
+        self._backend.write(self.folder + _RUNS, f"{text}\n".encode())
+
+    def in_use(self) -> set[str]:
+        """The versions that are served, or that a run may be reading."""
+        names = {self.runs().compared_with}
+        with suppress(DamagedVersion):
+            names.add(self.current())
+        return {name for name in names if name}
+
+    def _update(self, change: Callable[[list[Move]], list[Move]]) -> History:
+        path = self.folder + _HISTORY
+        with self._backend.pointer_lock:
+            while True:  # It repeats only after another machine's write has succeeded.
+                stored = self._backend.read(path)
+                history = self._completed(stored, None)
+                moves = change(history.moves)
+                text = "".join(f"{move.model_dump_json()}\n" for move in moves).encode()
+                if text == stored or self._backend.swap(path, stored, text):
+                    return History(moves, history.current)
+
+    def _completed(self, stored: bytes | None, manifests: Sequence[Manifest] | None) -> History:
+        """The history is read before the pointer, which therefore is never the older of the two."""
+        current = None
+        with suppress(DamagedVersion):
+            current = self.current()
+        moves = self._parsed(stored)
+        if moves is None and not self.alias:
+            listed = self._versions.manifests() if manifests is None else manifests
+            return History.guessed(listed, current, self._backend.names(_FORMAT_1_ROLLBACKS))
+        history = History(moves or [], current)
+        if current and not (moves and moves[-1].version == current):
+            with suppress(DamagedVersion, NewerFormat):
+                if manifest := self._versions.find(current):
+                    return History([*history.moves, history.unrecorded_move(manifest)], current)
+        return history
+
+    def _parsed(self, stored: bytes | None) -> list[Move] | None:
+        if stored is None:
+            return None
+        try:
+            return [Move.model_validate_json(line) for line in stored.splitlines()]
+        except ValidationError:
+            logger.warning(
+                "%s/%s is damaged, so earlier statuses are guessed from the versions' times.",
+                self._backend.location,
+                self.folder + _HISTORY,
+            )
+            return None

@@ -1,0 +1,143 @@
+"""Reading a store. This writes nothing to it and takes no lock."""
+
+from pathlib import Path
+
+from listing2vec.core.errors import InputError, NoSuchVersion
+from listing2vec.core.files import is_url
+from listing2vec.store.backend import VERSIONS, Backend
+from listing2vec.store.checksums import MANIFEST_FILE, damage
+from listing2vec.store.history import History
+from listing2vec.store.local import LocalBackend
+from listing2vec.store.manifest import Manifest
+from listing2vec.store.pointer import ALIAS_NAME, ALIASES, SERVED, Pointer, checked_alias
+from listing2vec.store.s3 import S3Backend
+from listing2vec.store.versions import StoredVersion, VersionInfo, Versions
+
+
+class StoreReader:
+    """A folder or an s3:// URL. Given an alias, "served" means "named by that alias" throughout."""
+
+    def __init__(self, location: str | Path, alias: str | None = None) -> None:
+        self.location = str(location)
+        self.alias = None if alias is None else checked_alias(alias)
+        self._backend = self._backend_at(self.location)
+        self._versions = Versions(self._backend)
+        self.pointer = Pointer(self._backend, self.alias)
+
+    def __str__(self) -> str:
+        store = f"the store {self.location}"
+        return f"the alias {self.alias} of {store}" if self.alias else store
+
+    @property
+    def home(self) -> Path:
+        """A folder on this machine that belongs to the pointer, for a run's working files."""
+        return self._backend.home / self.pointer.folder
+
+    def command(self, *words: str) -> str:
+        """A command that acts on this pointer, for advice."""
+        return " ".join(["listing2vec", *words, *(["--alias", self.alias] if self.alias else [])])
+
+    def current(self) -> str | None:
+        """The name of the served version."""
+        return self.pointer.current()
+
+    def held(self) -> bool:
+        """Whether the operator has asked that runs leave the pointer alone."""
+        return self.pointer.held()
+
+    def history(self) -> History:
+        return self.pointer.history()
+
+    def aliases(self) -> list[str]:
+        """Their names. One whose first run has served nothing yet is among them."""
+        names = self._backend.names(ALIASES)
+        return sorted(name for name in names if ALIAS_NAME.fullmatch(name) and name != SERVED)
+
+    def require_alias(self, alias: str) -> None:
+        if alias not in self.aliases():
+            raise NoSuchVersion(
+                f"There is no alias {alias[:60]!r} in {self.location}. "
+                "`listing2vec alias list` lists them."
+            )
+
+    def versions(self) -> list[VersionInfo]:
+        """Those that this pointer's runs published or that it has named, oldest first."""
+        manifests = self._versions.manifests()
+        history = self.pointer.history(manifests)
+        return [
+            VersionInfo(m.version, m, history.status(m))
+            for m in manifests
+            if m.alias == self.alias or m.version in history.named
+        ]
+
+    def all_versions(self) -> list[VersionInfo]:
+        """Every pointer's, oldest first. `served` is here the store's served version alone."""
+        manifests = self._versions.manifests()
+        histories = {pointer.alias: pointer.history(manifests) for pointer in self._pointers()}
+        versions = []
+        for m in manifests:
+            aliases = tuple(a for a, h in histories.items() if a and h.current == m.version)
+            status = histories[None].status(m)
+            if m.version not in histories[None].named:
+                own = histories.get(m.alias, histories[None])
+                status = "aliased" if aliases else own.status(m)
+            versions.append(VersionInfo(m.version, m, status, aliases))
+        return versions
+
+    def manifest(self, name: str | None = None) -> Manifest:
+        """The manifest of a version or of an alias's version, by default the served one's."""
+        if not name:
+            return self._named_by(self.pointer)
+        if manifest := self._existing(name):
+            return manifest
+        if name == SERVED:
+            return self._named_by(Pointer(self._backend, None))
+        if name in self.aliases():
+            return self._named_by(Pointer(self._backend, name))
+        raise NoSuchVersion(
+            f"There is no version or alias {name[:120]!r} in {self.location}. "
+            "`listing2vec versions` lists them."
+        )
+
+    def fetch(self, name: str | None = None) -> StoredVersion:
+        """A version's files and its base's, named as for `manifest`, with checksums verified."""
+        return self._versions.fetch(self.manifest(name))
+
+    def read_file(self, manifest: Manifest, name: str) -> bytes | None:
+        """One file of the version or of its base, verified, without fetching the others."""
+        return self._versions.read_file(manifest, name)
+
+    def _named_by(self, pointer: Pointer) -> Manifest:
+        name = pointer.current()
+        if name is None and pointer.alias:
+            raise NoSuchVersion(
+                f"The alias {pointer.alias} of {self.location} names no version. Give it one with "
+                f"`listing2vec alias set` or `listing2vec run --alias {pointer.alias}`."
+            )
+        if name is None:
+            raise NoSuchVersion(
+                f"Nothing is served from {self.location}. "
+                "Publish a version with `listing2vec run`, or name another store with --store."
+            )
+        if manifest := self._existing(name):
+            return manifest
+        raise pointer.damaged(name)
+
+    def _existing(self, name: str) -> Manifest | None:
+        manifest = self._versions.find(name)
+        if manifest is None and name in self._backend.names(VERSIONS):
+            raise damage(name, MANIFEST_FILE, "is missing")
+        return manifest
+
+    def _pointers(self) -> list[Pointer]:
+        return [Pointer(self._backend, alias) for alias in (None, *self.aliases())]
+
+    def _in_use(self) -> set[str]:
+        return {name for pointer in self._pointers() for name in pointer.in_use()}
+
+    def _backend_at(self, location: str) -> Backend:
+        if location.startswith("s3://"):
+            return S3Backend(location, self._in_use)
+        if is_url(location):
+            raise InputError(f"Cannot keep a store at {location}. Give a folder or an s3:// URL.")
+        return LocalBackend(location)
