@@ -54,7 +54,5 @@ def _worth_another_try(_task: Any, task_run: Any, state: State[Any]) -> bool:
     error = state.result(raise_on_failure=False)
     transient = isinstance(error, BaseException) and is_transient(error)
     if transient:
-        logger.warning(
-            "%s met a transient fault, and will be retried: %s", task_run.name, error
-        )
+        logger.warning("%s met a transient fault, and will be retried: %s", task_run.name, error)
     return transient

@@ -36,6 +36,10 @@ class Job(BaseModel):
     """Keep the version without serving it, whatever its cut-off."""
     force: bool = False
     """Serve the version even if the gate refuses it."""
+    no_serve: bool = False
+    """Publish the version without serving it."""
+    alias: str | None = None
+    """Keep this alias up to date, instead of the served version."""
 
     def read_settings(self) -> Settings:
         settings = load_settings(self.config, self.overrides)

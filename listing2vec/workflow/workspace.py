@@ -62,7 +62,7 @@ class Workspace:
 
     @contextmanager
     def opened(self, key: str) -> Iterator[Journal]:
-        """The folder is removed afterwards, unless a signal or a transient fault stopped the run."""
+        """The folder is removed afterwards, unless a signal or a transient fault ended the run."""
         journal = self._journal(key)
         if journal is None:
             self.remove()
@@ -123,7 +123,9 @@ class Workspace:
             stages[first],
         )
         journal.timings = {stage: journal.timings[stage] for stage in stages[:first]}
-        journal.files = {n: file for n, file in journal.files.items() if file.stage in stages[:first]}
+        journal.files = {
+            n: file for n, file in journal.files.items() if file.stage in stages[:first]
+        }
         for path in list(self.folder.rglob("*")):
             if path.is_file() and path.relative_to(self.folder).as_posix() not in journal.files:
                 path.unlink()

@@ -6,10 +6,10 @@ from datetime import timedelta
 import pytest
 
 from listing2vec.core.errors import DamagedVersion, StoreError
+from listing2vec.core.faults import is_transient
 from listing2vec.core.files import written_atomically
 from listing2vec.store import cache, s3
 from listing2vec.store.store import Store
-from listing2vec.core.faults import is_transient
 from tests.store.drafts import put, statuses
 
 

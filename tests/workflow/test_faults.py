@@ -12,8 +12,8 @@ import pytest
 
 import listing2vec
 from listing2vec.core.errors import InputError
-from listing2vec.logs.sources import SourceUnreachable
 from listing2vec.core.faults import is_transient
+from listing2vec.logs.sources import SourceUnreachable
 from listing2vec.workflow.run import run
 from listing2vec.workflow.stages import STAGES
 from tests.cli.commands import cli
