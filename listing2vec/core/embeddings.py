@@ -1,18 +1,29 @@
 """What training returns."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
 from pathlib import Path
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from listing2vec.core.arrays import mapped
+from listing2vec.core.errors import InputError, UnknownListing
 from listing2vec.core.record import Record
 from listing2vec.core.sessions import IDS_FILE
 
 _IDS = TypeAdapter(list[str])
+_SUMMARY_FILE = "summary.json"
+
+
+class Neighbour(NamedTuple):
+    listing_id: str
+    score: float
+    """What the list is ordered by. Comparable only within one answer."""
+    cosine: float
 
 
 class TrainingSummary(Record):
@@ -28,6 +39,12 @@ class TrainingSummary(Record):
     losses: list[float]
     """Mean loss of a positive pair and its negatives, per epoch."""
     clicks_per_second: float
+    warm_start: bool = False
+    """Whether it continued from earlier vectors, rather than from scratch."""
+    continued_listings: int = 0
+    """How many of `listings` began at an earlier vector."""
+    objective: dict[str, Any] = {}
+    """The settings that a training must share with this one in order to continue from it."""
 
 
 @dataclass(frozen=True)
@@ -37,17 +54,54 @@ class Embeddings:
     listing_ids: list[str]
     vectors: NDArray[np.float32]
     summary: TrainingSummary
+    contexts: NDArray[np.float32] | None = None
+    """Each listing's context vector, where negative sampling keeps those in a second table."""
+
+    @staticmethod
+    def exist(folder: Path, prefix: str = "") -> bool:
+        return (folder / f"{prefix}{_SUMMARY_FILE}").exists()
 
     @classmethod
-    def open(cls, folder: Path) -> Self:
+    def open(cls, folder: Path, prefix: str = "") -> Self:
+        contexts = folder / f"{prefix}contexts.npy"
         return cls(
-            _IDS.validate_json((folder / IDS_FILE).read_bytes()),
-            mapped(folder / "vectors.npy"),
-            TrainingSummary.model_validate_json((folder / "summary.json").read_bytes()),
+            _IDS.validate_json((folder / f"{prefix}{IDS_FILE}").read_bytes()),
+            mapped(folder / f"{prefix}vectors.npy"),
+            TrainingSummary.model_validate_json((folder / f"{prefix}{_SUMMARY_FILE}").read_bytes()),
+            mapped(contexts) if contexts.exists() else None,
         )
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, prefix: str = "") -> None:
+        """Write the files, with `prefix` before each name so that they can share a folder."""
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / IDS_FILE).write_bytes(_IDS.dump_json(self.listing_ids))
-        np.save(folder / "vectors.npy", self.vectors)
-        (folder / "summary.json").write_text(self.summary.model_dump_json(), encoding="utf-8")
+        (folder / f"{prefix}{IDS_FILE}").write_bytes(_IDS.dump_json(self.listing_ids))
+        np.save(folder / f"{prefix}vectors.npy", self.vectors)
+        if self.contexts is None:
+            (folder / f"{prefix}contexts.npy").unlink(missing_ok=True)
+        else:
+            np.save(folder / f"{prefix}contexts.npy", self.contexts)
+        summary = self.summary.model_dump_json()
+        (folder / f"{prefix}{_SUMMARY_FILE}").write_text(summary, encoding="utf-8")
+
+    def similar(self, listing_id: str | int, k: int = 12) -> list[Neighbour]:
+        """The `k` other listings with the highest cosine to this one, which is also their score."""
+        if isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
+            raise InputError(f"k is {k!r}. Give a whole number, 1 or more.")
+        row = self._rows.get(str(listing_id))
+        if row is None:
+            remedy = "Check the id, and that the sessions hold it at least `min_count` times."
+            raise UnknownListing(str(listing_id), f"has no trained vector. {remedy}")
+        cosines = self.vectors @ self.vectors[row] / (self._lengths * self._lengths[row])
+        cosines[row] = -np.inf
+        count = min(int(k), len(cosines) - 1)
+        best = np.argpartition(-cosines, count)[:count]
+        best = best[np.argsort(-cosines[best], kind="stable")]
+        return [Neighbour(self.listing_ids[n], float(cosines[n]), float(cosines[n])) for n in best]
+
+    @cached_property
+    def _rows(self) -> dict[str, int]:
+        return {listing_id: row for row, listing_id in enumerate(self.listing_ids)}
+
+    @cached_property
+    def _lengths(self) -> NDArray[np.float32]:
+        return np.linalg.norm(self.vectors, axis=1).clip(min=np.finfo(np.float32).eps)

@@ -20,15 +20,15 @@ class SettingsError(InputError):
 class UnknownListing(InputError, LookupError):
     """The version has no vector for this listing."""
 
-    def __init__(self, listing_id: str) -> None:
+    def __init__(self, listing_id: str, explanation: str | None = None) -> None:
         super().__init__(listing_id)
         self.listing_id = listing_id
+        self._explanation = explanation or (
+            "is not in this version. Check the id, or add the listing with `listing2vec refresh`."
+        )
 
     def __str__(self) -> str:
-        return (
-            f"Listing {self.listing_id!r} is not in this version. "
-            "Check the id, or add the listing with `listing2vec refresh`."
-        )
+        return f"Listing {self.listing_id!r} {self._explanation}"
 
 
 class TrainingError(Listing2VecError):

@@ -27,6 +27,14 @@ class Attribute(Record):
     labels: list[str] = []
     """All other labels share one bucket."""
 
+    def bucket_name(self, bucket: int) -> str:
+        """A name that does not change as labels come and go, or as quantiles move."""
+        is_label = self.edges is None and MISSING < bucket <= len(self.labels)
+        if is_label:
+            return f"{self.name}={self.labels[bucket - 1]!r}"
+        is_other_label = self.edges is None and bucket != MISSING
+        return f"{self.name}={'other' if is_other_label else bucket}"
+
     def buckets(self, values: Column) -> Ints:
         if self.edges is not None:
             numbers = np.asarray(values.cast(pa.float64()))
@@ -91,6 +99,15 @@ class TypeTree:
     def classify(self, buckets: Sequence[Ints]) -> Ints:
         """As `finest`, but an example without any attribute has `NO_TYPE`."""
         return np.where(described(buckets), self.finest(buckets), NO_TYPE)
+
+    def names(self, root: str, attributes: Sequence[Attribute]) -> list[str]:
+        """Each type as the path of buckets that leads to it, which outlasts its number."""
+        names, depths = [root], [0]
+        for key in self.keys.tolist():
+            parent, bucket = divmod(key, 1 << _BUCKET_BITS)
+            names.append(f"{names[parent]}/{attributes[depths[parent]].bucket_name(bucket)}")
+            depths.append(depths[parent] + 1)
+        return names
 
     def pooled(self, vectors: Floats, counts: Ints) -> Floats:
         """For each type, the mean of its own vector and its finer types', weighted by counts."""

@@ -8,7 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from listing2vec.core import columns as c
-from listing2vec.core.arrays import Bools, Floats, Ints, Ragged
+from listing2vec.core.arrays import Bools, Ints, Ragged
+from listing2vec.core.catalogue import rows_among
+from listing2vec.core.embeddings import Embeddings
 from listing2vec.core.events import EventLog
 from listing2vec.core.sessions import Sessions
 from listing2vec.core.settings import Settings
@@ -26,11 +28,14 @@ from listing2vec.training.loop import train
 
 logger = logging.getLogger(__name__)
 
+_RAW_PREFIX = "types_raw_"
+"""Of the files with the vectors as trained, which only the next training reads."""
 _TRAINING = {
     "preset": "tuned",
     "dim": 32,
     "window": 5,
     "market_negatives": 0,
+    "warm_learning_rate": 0.01,  # a type is in so many pairs that larger steps turn it every night
     "device": "cpu",
     "threads": 1,  # the table is so small that threads would collide on every step
 }
@@ -54,8 +59,12 @@ def train_types(
     users: str | None,
     settings: Settings,
     work: Path,
+    previous: Path | None = None,
 ) -> None:
-    """Add type embeddings to a version that has its retrieval files, or warn why it gets none."""
+    """Add type embeddings to a version that has its retrieval files, or warn why it gets none.
+
+    With `train.warm_start`, types continue from those of the version in the folder `previous`.
+    """
     features = settings.features
     guests = Users.read(users, profile_columns(features), settings)
     if events is None or not events.rows.events.get(c.BOOK):
@@ -87,9 +96,12 @@ def train_types(
     listing_types = listing_tree.classify(listing_buckets).astype(np.int32)
     user_types = user_tree.finest(list(requests.user_buckets.T))
     tokens = np.column_stack([user_types, len(user_tree) + listing_types[requests.rows]])
-    size = len(user_tree) + len(listing_tree)
-    vectors = _trained(requests, tokens, size, settings.train.seed)
-    counts = np.bincount(tokens[booked].ravel(), minlength=size)
+    names = user_tree.names("user", scheme.user) + listing_tree.names("listing", scheme.listing)
+    trained = _trained(requests, tokens, names, settings.train, previous)
+    trained.save(folder, _RAW_PREFIX)
+    vectors = np.zeros((len(names), trained.vectors.shape[1]), np.float32)
+    vectors[rows_among(trained.listing_ids, names)] = unit(trained.vectors)
+    counts = np.bincount(tokens[booked].ravel(), minlength=len(names))
     cut = len(user_tree)
     TypeSpace(
         scheme=scheme,
@@ -120,14 +132,24 @@ def carry_types(folder: Path, previous: Path, catalogue: pa.Table) -> None:
         columns = ListingColumns(Listings.open(folder), catalogue, space.scheme.decimal)
         types = space.listing_tree.classify(columns.buckets(space.scheme)).astype(np.int32)
         replace(space, listing_types=types, measures=columns.measures(space.scheme)).save(folder)
+    if raw := _raw_vectors(previous):
+        raw.save(folder, _RAW_PREFIX)
+
+
+def _raw_vectors(folder: Path | None) -> Embeddings | None:
+    if folder is None or not Embeddings.exist(folder, _RAW_PREFIX):
+        return None
+    return Embeddings.open(folder, _RAW_PREFIX)
 
 
 def _without_types(cause: str, remedy: str) -> None:
     logger.warning("user_type_listing_type_sim will be null: %s. %s", cause, remedy)
 
 
-def _trained(requests: Requests, tokens: Ints, size: int, seed: int) -> Floats:
-    """A guest is a session of user and listing types by turns. Untrained types get zeros."""
+def _trained(
+    requests: Requests, tokens: Ints, names: list[str], main: TrainSettings, previous: Path | None
+) -> Embeddings:
+    """A guest is a session of user and listing types by turns."""
     guests = np.cumsum(requests.first) - 1
 
     def by_guest(chosen: Bools) -> Ragged:
@@ -135,9 +157,10 @@ def _trained(requests: Requests, tokens: Ints, size: int, seed: int) -> Floats:
         return Ragged.of(tokens[chosen].ravel(), lengths)
 
     nothing = by_guest(np.zeros(len(guests), bool))
-    sessions = Sessions(list(map(str, range(size))), by_guest(requests.booked), nothing)
-    settings = TrainSettings.model_validate(_TRAINING | {"seed": seed})
-    trained = train(sessions, None, settings, rejections=by_guest(~requests.booked))
-    vectors = np.zeros((size, settings.dim), np.float32)
-    vectors[list(map(int, trained.listing_ids))] = unit(trained.vectors)
-    return vectors
+    return train(
+        Sessions(names, by_guest(requests.booked), nothing),
+        markets=None,
+        settings=TrainSettings.model_validate(_TRAINING | {"seed": main.seed}),
+        rejections=by_guest(~requests.booked),
+        start=_raw_vectors(previous) if main.warm_start else None,
+    )

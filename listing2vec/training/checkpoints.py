@@ -4,7 +4,7 @@ import logging
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 from zipfile import BadZipFile
 
 import numpy as np
@@ -33,8 +33,9 @@ class Checkpoint:
         rejections: Ragged | None,
         vocabulary: Vocabulary,
         settings: TrainSettings,
+        first_weights: NDArray[np.float32],
     ) -> Self:
-        arrays = [vocabulary.row_of, vocabulary.market_offsets]
+        arrays: list[NDArray[Any]] = [first_weights, vocabulary.row_of, vocabulary.market_offsets]
         for lists in (sessions.clicks, sessions.bookings, rejections):
             arrays += [] if lists is None else [lists.flat, lists.offsets]
         digests = [zlib.crc32(np.ascontiguousarray(array).data) for array in arrays]
@@ -48,12 +49,12 @@ class Checkpoint:
         try:
             with self.path.open("rb") as file, np.load(file) as saved:
                 if saved["fingerprint"] != self.fingerprint:
-                    logger.info("Training from the start: the data or the settings have changed.")
+                    logger.info("Not resuming: the training's data or settings have changed.")
                     return []
                 losses: list[float] = saved["losses"].tolist()
                 weights[:] = saved["weights"]
         except (OSError, ValueError, EOFError, KeyError, BadZipFile) as error:
-            logger.warning("Training from the start: %s is damaged (%s).", self.path, error)
+            logger.warning("Not resuming: %s is damaged (%s).", self.path, error)
             return []
         logger.info("Resuming training after epoch %d.", len(losses))
         return losses

@@ -42,9 +42,19 @@ def fit(
     (['a', 'b', 'c'], (3, 8))
     """
     settings = checked(TrainSettings, train_settings)
+    if _is_table(sessions):
+        raise InputError(
+            f"`fit` takes a list of sessions, not a {type(sessions).__name__}. "
+            "For a table of events, call `listing2vec.run(events)`, which builds the sessions."
+        )
     flat = _flatten(sessions, booked)
     codes = None if markets is None else _market_codes(flat.listing_ids, markets)
     return train(flat, codes, settings)
+
+
+def _is_table(value: Any) -> bool:
+    """Tables of pandas, Polars, Arrow and Spark have `columns`. A series, or a list, has none."""
+    return hasattr(type(value), "columns")
 
 
 def _flatten(sessions: Iterable[Iterable[Id]], booked: Iterable[Booked] | None) -> Sessions:

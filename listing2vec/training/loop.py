@@ -1,5 +1,6 @@
 """The one training loop: epochs, shards, the learning rate and checkpoints."""
 
+import logging
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +27,9 @@ from listing2vec.training.objective import Objective, initial_weights
 from listing2vec.training.samplers import Samplers
 from listing2vec.training.shards import Shards
 from listing2vec.training.vocabulary import Vocabulary
+from listing2vec.training.warm_start import WarmStart, objective_settings, reason_not_to_continue
+
+logger = logging.getLogger(__name__)
 
 _LAST_RATE = 1e-4
 """The share of the learning rate that is left at the end."""
@@ -39,12 +43,16 @@ def train(
     *,
     checkpoint: Path | None = None,
     rejections: Ragged | None = None,
+    start: Embeddings | None = None,
 ) -> Embeddings:
     """Train a vector for each listing that occurs `min_count` times, in the order of their rows.
 
     `markets` has a code for each row, or -1. `rejections[n]` holds rows, two by two, that are
     negatives of each other whenever session `n` is trained. The file `checkpoint` is written
     after each epoch, resumed from if it is of this same training, and removed at the end.
+
+    The listings that `start` has begin at its vectors. A `start` that does not fit the settings
+    is left unused, with a line in the log that says why.
     """
     if rejections is not None and settings.loss == "hierarchical":
         raise SettingsError('Rejections are negatives, so they need train.loss = "negative".')
@@ -53,12 +61,16 @@ def train(
     threads = 1 if backend == "reference" else settings.threads or usable_cpus()
     vocabulary = Vocabulary.of(sessions, markets, settings.min_count)
     weights = initial_weights(settings, len(vocabulary))
-    saved = checkpoint and Checkpoint.of(checkpoint, sessions, rejections, vocabulary, settings)
+    warm = _continue_from(start, weights, sessions, vocabulary, settings) if start else None
+    saved = checkpoint and Checkpoint.of(
+        checkpoint, sessions, rejections, vocabulary, settings, weights
+    )
+    settings = warm.settings if warm else settings
     losses = saved.restore(weights) if saved else []
     objective = Objective.of(settings, len(vocabulary))
     job = Job(weights, objective, Samplers.of(vocabulary, settings), device, threads)
     kernel = open_kernel(backend, job)
-    feed = _Feed(Shards(sessions, rejections, vocabulary, settings), kernel)
+    feed = _Feed(Shards(sessions, rejections, vocabulary, settings, warm), kernel)
 
     resumed, started = len(losses), time.perf_counter()
     with progress("Training", total=settings.epochs) as step:
@@ -76,7 +88,10 @@ def train(
         saved.remove()
 
     trained = vocabulary.row_of >= 0
-    vectors = kernel.weights()[vocabulary.row_of[trained], : settings.dim]
+    rows, weights = vocabulary.row_of[trained], kernel.weights()
+    vectors, contexts = weights[rows, : settings.dim], None
+    if not settings.shared_table and settings.loss == "negative":
+        contexts = weights[objective.context_start + rows, : settings.dim]
     if not _bounded(vectors):
         raise _diverged(settings)
     summary = TrainingSummary(
@@ -89,8 +104,27 @@ def train(
         bookings=vocabulary.bookings,
         losses=losses,
         clicks_per_second=speed,
+        warm_start=warm is not None,
+        continued_listings=warm.continued_listings if warm else 0,
+        objective=objective_settings(settings),
     )
-    return Embeddings(list(compress(sessions.listing_ids, trained.tolist())), vectors, summary)
+    listing_ids = list(compress(sessions.listing_ids, trained.tolist()))
+    return Embeddings(listing_ids, vectors, summary, contexts)
+
+
+def _continue_from(
+    start: Embeddings,
+    weights: NDArray[np.float32],
+    sessions: Sessions,
+    vocabulary: Vocabulary,
+    settings: TrainSettings,
+) -> WarmStart | None:
+    reason = reason_not_to_continue(start, settings)
+    warm = None if reason else WarmStart.fill(weights, start, sessions, vocabulary, settings)
+    if not warm:
+        reason = reason or "the earlier vectors have none of these listings"
+        logger.info("Training from scratch: %s.", reason)
+    return warm
 
 
 @dataclass(frozen=True)
@@ -158,5 +192,5 @@ def _bounded(vectors: Floats) -> bool:
 def _diverged(settings: TrainSettings) -> TrainingError:
     return TrainingError(
         "Training diverged: the vectors are not finite, or grow without bound. "
-        f"Lower train.learning_rate, which is {settings.learning_rate:g}."
+        f"Lower train.learning_rate (or train.warm_learning_rate) from {settings.learning_rate:g}."
     )

@@ -5,14 +5,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from listing2vec.core.arrays import Ints, Ragged, spans
+from listing2vec.core.arrays import Bools, Ints, Ragged, spans
 from listing2vec.core.sessions import Sessions
 from listing2vec.core.settings.train import TrainSettings
 from listing2vec.training.jit import compiled
 from listing2vec.training.vocabulary import Vocabulary
+from listing2vec.training.warm_start import WarmStart
 
-CLICKS_PER_SHARD = 1 << 21
-_BLOCKS_PER_SHARD = 512
+CLICKS_PER_SHARD = 1 << 21  # 8 MB of tokens, which are shuffled in memory
+_BLOCKS_PER_SHARD = 512  # enough for a shard to sample every part of the period
 
 
 class Shard(NamedTuple):
@@ -41,8 +42,9 @@ class Shards:
         rejections: Ragged | None,
         vocabulary: Vocabulary,
         settings: TrainSettings,
+        warm: WarmStart | None = None,
     ) -> None:
-        self._sessions, self._rejections = sessions, rejections
+        self._sessions, self._rejections, self._warm = sessions, rejections, warm
         self._row_of, self._settings = vocabulary.row_of, settings
         shards = min(len(sessions), len(sessions.clicks.flat) // CLICKS_PER_SHARD + 1)
         blocks = min(len(sessions), shards * _BLOCKS_PER_SHARD)
@@ -60,6 +62,9 @@ class Shards:
         bookings = self._table_rows(self._sessions.bookings, picks)
 
         copies = np.where(bookings.lengths > 0, self._settings.booked_oversample, 1)
+        if warm := self._warm:
+            with_new = _holds_any(clicks, warm.is_new) | _holds_any(bookings, warm.is_new)
+            copies[with_new] *= warm.new_copies
         shuffle = np.random.default_rng([self._settings.seed, number]).permutation(copies.sum())
         order = np.repeat(np.arange(len(picks)), copies)[shuffle]
         turn = spans(np.zeros_like(copies), copies)[shuffle]
@@ -90,6 +95,12 @@ class Shards:
         first, second = rows[::2], rows[1::2]
         useless = (first < 0) | (second < 0) | (first == second)
         return _without(Ragged(rows, pairs.offsets), useless.repeat(2))
+
+
+def _holds_any(lists: Ragged, wanted: Bools) -> Bools:
+    """Which lists have a value that `wanted` is true for."""
+    places = np.flatnonzero(wanted[lists.values])
+    return np.diff(np.searchsorted(places, lists.offsets)) > 0
 
 
 def _end_with_a_booking(clicks: Ragged, bookings: Ragged, turn: Ints) -> Ragged:

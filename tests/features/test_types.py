@@ -10,6 +10,7 @@ from listing2vec.core.catalogue import catalogue_of
 from listing2vec.core.errors import InputError, SettingsError
 from listing2vec.core.settings import load_settings
 from listing2vec.features.buckets import NO_TYPE, Attribute, TypeTree
+from listing2vec.features.type_space import TypeSpace
 from listing2vec.features.types import train_types
 from listing2vec.logs.events import read_events
 from listing2vec.store.checksums import MANIFEST_FILE, SEAL_FILE
@@ -38,7 +39,7 @@ def bookings():
     ]
 
 
-def trained(folder, log, catalogue=CATALOGUE, users=True, overrides=()):
+def trained(folder, log, catalogue=CATALOGUE, users=True, overrides=(), previous=None):
     """A model with type embeddings, in the store `folder / "store"`."""
     settings = load_settings(None, overrides)
     devices = pd.DataFrame({"user_id": GUESTS, "Device": ["phone", "desktop"] * 200, "photo": "t"})
@@ -49,7 +50,7 @@ def trained(folder, log, catalogue=CATALOGUE, users=True, overrides=()):
     shutil.copytree(Store(folder / "plain").fetch().folder, folder / "draft", ignore=unsealed)
     events = read_events([write(log, folder)], settings, folder)
     file = str(folder / "users.csv") if users is True else users
-    train_types(folder / "draft", events, catalogue_of(catalogue), file, settings, folder)
+    train_types(folder / "draft", events, catalogue_of(catalogue), file, settings, folder, previous)
     Store(folder / "store").publish(folder / "draft", manifest, serve=True)
     return listing2vec.load(folder / "store")
 
@@ -130,6 +131,25 @@ def test_a_refresh_gives_new_and_changed_listings_their_types(model, folder, tmp
     user = {"device": "phone", "photo": True}
     rows = listing2vec.load(tmp_path / "store").features([], ["shed", "flat", "villa"], user=user)
     assert rows[TYPES].tolist() == affinities(model, **user)[["hut", "villa", "villa"]].tolist()
+
+
+@pytest.mark.parametrize("warm", [True, False])
+def test_only_a_warm_start_keeps_a_types_direction_as_types_are_renumbered(tmp_path, warm):
+    barns = [{"listing_id": x, "listing_type": "barn", "price": 100.0} for x in ("bare", "barn")]
+    log = bookings()[80:] + [event("book", "bare", 5, user_id=guest) for guest in GUESTS[:40]]
+    settings = [f"train.warm_start={warm}", "train.seed=1", "features.edges.price=[50, 500]"]
+    (tmp_path / "first").mkdir()
+    (tmp_path / "next").mkdir()
+    first = trained(tmp_path / "first", bookings(), overrides=[*settings, "train.seed=0"])
+    catalogue = CATALOGUE[:3] + barns
+    later = trained(tmp_path / "next", log, catalogue, overrides=settings, previous=first.folder)
+
+    def type_vectors(model):
+        space = TypeSpace.open(model.folder)
+        return space.listing_vectors[space.listing_types[model.listings.known_rows(list(KINDS))]]
+
+    kept = (type_vectors(first) * type_vectors(later)).sum(axis=1)
+    assert kept.min() > 0.9 if warm else kept.max() < 0.7
 
 
 def test_columns_and_edges_are_settings(tmp_path):

@@ -12,9 +12,9 @@ from tests.training.planted import cliques
 SESSIONS = sessions_of(cliques(sessions=100))
 
 
-def trained(checkpoint=None, sessions=SESSIONS, **given):
+def trained(checkpoint=None, sessions=SESSIONS, start=None, **given):
     settings = TrainSettings(**{"epochs": 4, "threads": 1, "device": "cpu", **given})
-    return train(sessions, None, settings, checkpoint=checkpoint)
+    return train(sessions, None, settings, checkpoint=checkpoint, start=start)
 
 
 @pytest.fixture
@@ -51,6 +51,17 @@ def test_a_resumed_training_ends_where_an_unbroken_one_does(interrupted, caplog,
 @pytest.mark.parametrize("other", [{"seed": 1}, {"dim": 8}, {"sessions": SESSIONS.between(0, 99)}])
 def test_a_checkpoint_of_another_training_is_ignored(interrupted, other):
     assert np.array_equal(trained(interrupted(), **other).vectors, trained(**other).vectors)
+
+
+def test_a_checkpoint_is_resumed_only_from_the_same_start(interrupted, caplog):
+    one, other = ({"start": trained(seed=seed), "warm_epochs": 3} for seed in (1, 2))
+    with caplog.at_level(logging.INFO):
+        assert np.array_equal(
+            trained(interrupted(**one), **other).vectors, trained(**other).vectors
+        )
+        assert "after epoch 2" not in caplog.text
+        assert np.array_equal(trained(interrupted(**one), **one).vectors, trained(**one).vectors)
+        assert "after epoch 2" in caplog.text
 
 
 @pytest.mark.parametrize(

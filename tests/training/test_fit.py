@@ -2,14 +2,15 @@ import logging
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from listing2vec import fit
 from listing2vec.core.embeddings import Embeddings
-from listing2vec.core.errors import InputError, SettingsError
+from listing2vec.core.errors import InputError, SettingsError, UnknownListing
 from listing2vec.core.settings.train import TrainSettings
 from tests.training.backends import HAS_CUDA
-from tests.training.planted import cliques, purity
+from tests.training.planted import cliques, cosines, purity
 
 REPEATABLE = {"threads": 1, "device": "cpu", "epochs": 2}
 
@@ -39,6 +40,26 @@ def test_pandas_columns_train_as_lists_do():
     )
     assert from_pandas.listing_ids == from_lists.listing_ids
     assert np.array_equal(from_pandas.vectors, from_lists.vectors)
+
+
+def test_the_result_answers_similar_by_cosine():
+    trained = fit([*cliques(), [7, "0:1"]], **REPEATABLE)
+    found = trained.similar("3:0", k=7)
+    assert {n.listing_id for n in found} == {f"3:{member}" for member in range(1, 8)}
+    expected = np.sort(cosines(trained, ["3:0", *trained.listing_ids])[0])[::-1][2:9]
+    np.testing.assert_allclose([n.cosine for n in found], expected, atol=1e-6)
+    assert len(trained.similar(7)) == 12
+    assert len(trained.similar("7", k=1000)) == len(trained.listing_ids) - 1
+    with pytest.raises(UnknownListing, match="'nowhere' has no trained vector"):
+        trained.similar("nowhere")
+    with pytest.raises(InputError, match="k is 0"):
+        trained.similar("7", k=0)
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame, pa.table, pa.record_batch])
+def test_a_table_of_events_is_pointed_to_run(table):
+    with pytest.raises(InputError, match=r"listing2vec\.run"):
+        fit(table({"user_id": ["u", "u"], "listing_id": ["a", "b"]}))
 
 
 def test_a_very_long_session_is_split_and_loses_nothing():

@@ -50,6 +50,12 @@ class TrainSettings(Section):
     """Frequency above which a listing's clicks are thinned; 0 keeps them all."""
     learning_rate: PositiveFloat
     """First step size. It decays linearly."""
+    warm_start: bool = True
+    """Continue from the served version's vectors; false trains from scratch."""
+    warm_epochs: PositiveInt = 2
+    """Passes after a warm start. More are made, up to `epochs`, when the log has grown much."""
+    warm_learning_rate: PositiveFloat | None = None
+    """First step size after a warm start; by default, 0.8 times `learning_rate`."""
     negative_exponent: NonNegativeFloat
     """Negatives are drawn by count to this power."""
     shared_table: bool
