@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 
 import listing2vec
 from benchmarks.simulated_runs import END, simulated
-from listing2vec.logs.simulator import Simulation
+from listing2vec.simulator import Simulation
 
 COMMAND = (sys.executable, "-m", "listing2vec")
 FIRST_CUTOFF = END - timedelta(days=27)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from listing2vec.logs.simulator import Simulation
+from listing2vec.simulator import Simulation
 from listing2vec.store.manifest import Manifest
 from listing2vec.store.store import Store
 

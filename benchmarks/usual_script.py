@@ -29,8 +29,8 @@ from listing2vec.core.sessions import Sessions
 from listing2vec.core.settings import load_settings
 from listing2vec.logs.catalogue import read_catalogue
 from listing2vec.logs.events import read_events
-from listing2vec.logs.simulator import Simulation
 from listing2vec.sessions.build import build_sessions
+from listing2vec.simulator import Simulation
 from listing2vec.training.loop import train
 
 K = 20

@@ -17,8 +17,8 @@ _FOLDER = Path("demo")
 
 def demo(direct: Direct = False) -> None:
     """Simulate a marketplace in demo/, run on it, and show a listing beside its neighbours."""
-    from listing2vec.logs.simulator import simulate
     from listing2vec.model import load
+    from listing2vec.simulator import simulate
     from listing2vec.workflow.job import Job
 
     logger.info("Simulating a marketplace in %s/", _FOLDER)

@@ -31,8 +31,8 @@ def simulate(
     overrides: Overrides = None,
 ) -> None:
     """Write the events, listings and users of a simulated marketplace, and print their paths."""
+    from listing2vec import simulator
     from listing2vec.core.settings import load_settings
-    from listing2vec.logs import simulator
     from listing2vec.logs.catalogue import read_listings
     from listing2vec.logs.times import parse_time
 

@@ -15,7 +15,7 @@ import httpx
 import pyarrow.parquet as pq
 import pytest
 
-from listing2vec.logs.simulator import simulate
+from listing2vec.simulator import simulate
 from listing2vec.store.store import Store
 from listing2vec.workflow.stages import STAGES
 from tests.cli.commands import process

@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 from listing2vec.cli.app import app
 from listing2vec.core.settings import load_settings
 from listing2vec.logs.events import read_events
-from listing2vec.logs.simulator import simulate
 from listing2vec.sessions.build import build_sessions
+from listing2vec.simulator import simulate
 
 SAMPLE = Path(__file__).parents[2] / "data"
 TEN = 1709287200  # 2024-03-01T10:00:00Z

@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from listing2vec.core.errors import Listing2VecError, SettingsError
 from listing2vec.core.settings import load_settings
 from listing2vec.logs.events import read_events
-from listing2vec.logs.simulator import simulate
 from listing2vec.sessions.build import build_sessions
 from listing2vec.sessions.engines.spark import spark_session
+from listing2vec.simulator import simulate
 from tests.sessions.logs import event, obvious_sessions, random_events, read_sessions, write_log
 
 SPARK = "sessions.engine=spark"

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from listing2vec.logs.simulator import Simulation, simulate
+from listing2vec.simulator import Simulation, simulate
 from listing2vec.store.store import Store
 from listing2vec.workflow.job import Job
 

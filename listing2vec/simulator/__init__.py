@@ -17,10 +17,10 @@ from listing2vec.core import columns as c
 from listing2vec.core.catalogue import CATALOGUE_SCHEMA
 from listing2vec.core.errors import InputError
 from listing2vec.core.progress import progress
-from listing2vec.logs.simulator.listings import Character, invent_catalogue
-from listing2vec.logs.simulator.supply import Supply
-from listing2vec.logs.simulator.traffic import Traffic
-from listing2vec.logs.simulator.visits import DAY_SECONDS
+from listing2vec.simulator.listings import Character, invent_catalogue
+from listing2vec.simulator.supply import Supply
+from listing2vec.simulator.traffic import Traffic
+from listing2vec.simulator.visits import DAY_SECONDS
 
 
 @dataclass(frozen=True)

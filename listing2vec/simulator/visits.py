@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Bools, Floats, Ints
-from listing2vec.logs.simulator.guests import Guests
-from listing2vec.logs.simulator.supply import Supply
+from listing2vec.simulator.guests import Guests
+from listing2vec.simulator.supply import Supply
 
 VISIT = "visit"
 BOT_CLICKS = 700

@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 
 from listing2vec.core import columns as c
 from listing2vec.core.cpus import usable_cpus
-from listing2vec.logs.simulator.guests import Guests
-from listing2vec.logs.simulator.listings import labelled, numbered
-from listing2vec.logs.simulator.supply import Supply
-from listing2vec.logs.simulator.visits import BOT_CLICKS, DAY_SECONDS, VISIT, Visits, crawl
+from listing2vec.simulator.guests import Guests
+from listing2vec.simulator.listings import labelled, numbered
+from listing2vec.simulator.supply import Supply
+from listing2vec.simulator.visits import BOT_CLICKS, DAY_SECONDS, VISIT, Visits, crawl
 
 _STRETCH_EVENTS = 250_000
 _MOST_THREADS = 4

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Bools, Floats, Ints
-from listing2vec.logs.simulator.cities import CITIES
-from listing2vec.logs.simulator.listings import STYLES, labelled, numbered
+from listing2vec.simulator.cities import CITIES
+from listing2vec.simulator.listings import STYLES, labelled, numbered
 
 _DEVICES = ("android", "iphone", "desktop", "tablet")
 _TRIP_DAYS = 7

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Floats, Ints
-from listing2vec.logs.simulator.cities import CITIES
+from listing2vec.simulator.cities import CITIES
 
 STYLES = ("Cosy", "Modern", "Historic", "Artistic", "Minimalist", "Rustic")
 _TYPES = ("Entire home", "Private room", "Shared room")

@@ -10,7 +10,7 @@ from listing2vec.core.columns import EVENT_TYPES
 from listing2vec.core.errors import InputError
 from listing2vec.core.settings import load_settings
 from listing2vec.logs.events import read_events
-from listing2vec.logs.simulator import simulate
+from listing2vec.simulator import simulate
 
 END = datetime(2026, 3, 1, tzinfo=UTC)
 
@@ -82,7 +82,7 @@ def test_has_bots_and_new_listings(events, listings):
 
 
 def test_a_seed_fixes_the_files_whatever_the_threads(files, tmp_path, monkeypatch):
-    monkeypatch.setattr("listing2vec.logs.simulator.traffic.usable_cpus", lambda: 1)
+    monkeypatch.setattr("listing2vec.simulator.traffic.usable_cpus", lambda: 1)
     again = simulate(tmp_path / "again", events=300_000, end=END)
     other = simulate(tmp_path / "other", events=10, end=END, seed=1)
     assert again.events.read_bytes() == files.events.read_bytes()

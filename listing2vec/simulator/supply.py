@@ -6,7 +6,7 @@ import pyarrow as pa
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Floats, Ints
 from listing2vec.core.catalogue import codes
-from listing2vec.logs.simulator.listings import Character
+from listing2vec.simulator.listings import Character
 
 _LISTINGS_PER_AREA = 50
 _SLOTS_PER_EXPOSURE = 4
