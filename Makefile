@@ -1,17 +1,43 @@
 PYTHON ?= python3
-BIN := .venv/bin
-INSTALLED := .venv/installed
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP_INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+PINS := pyproject.toml constraints.txt $(wildcard requirements/*.txt)
 
-.PHONY: install demo test test-slow lint docs bench bench-gpu
+# Annoy has no wheel, and by default compiles for the building machine's processor alone. These
+# flags leave out -march=native, and let the compiler vectorise sums in its place.
+ANNOY_COMPILER_ARGS ?= -O3,-ffast-math,-fpermissive,-std=c++14,-DANNOYLIB_MULTITHREADED_BUILD
+export ANNOY_COMPILER_ARGS
 
-install: $(INSTALLED)
+.PHONY: install install-serving install-training demo test test-slow lint docs bench bench-gpu
 
-$(INSTALLED): pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,spark,s3]'
+install: $(VENV)/installed
+
+# pip's cache may hold an Annoy that was built with other flags.
+$(VENV)/annoy-built:
+	$(PYTHON) -m venv $(VENV)
+	$(PIP_INSTALL) --no-cache-dir --force-reinstall annoy
 	touch $@
 
-demo: install
+$(VENV)/installed: $(VENV)/annoy-built $(PINS)
+	$(PIP_INSTALL) --editable '.[dev,spark,s3]'
+	touch $@
+
+# The demo trains on the CPU, so it does without torch and its gigabytes of CUDA libraries.
+$(VENV)/installed-for-demo: $(VENV)/annoy-built $(PINS)
+	$(PIP_INSTALL) -r requirements/serving.txt -r requirements/training.txt
+	$(PIP_INSTALL) --no-deps --editable .
+	touch $@
+
+# These two copy the package, so that the environment works without the clone.
+install-serving: $(VENV)/annoy-built
+	$(PIP_INSTALL) -r requirements/serving.txt s3fs
+	$(PIP_INSTALL) --no-deps .
+
+install-training: $(VENV)/annoy-built
+	$(PIP_INSTALL) '.[s3]'
+
+demo: $(VENV)/installed-for-demo
 	$(BIN)/listing2vec demo
 
 test: install

@@ -26,6 +26,7 @@ def test_the_wheel_holds_every_file_and_runs_the_demo(tmp_path):
         shutil.copytree(
             ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__")
         )
+    shutil.copytree(ROOT / "requirements", source / "requirements")
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     expected = {

@@ -3,7 +3,6 @@ import csv
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from gensim.models import KeyedVectors
 
 import listing2vec
 from listing2vec.core.errors import InputError
@@ -19,10 +18,11 @@ def model_of(folder, ids):
 
 
 def test_gensim_and_parquet_readers_get_the_served_vectors_exactly(tmp_path, monkeypatch):
+    gensim = pytest.importorskip("gensim.models")
     monkeypatch.setattr(exports, "_BATCH", 3)
     model = model_of(tmp_path, ["007", "7", "東京", "9007199254740993", "=1+1"])
     assert export_vectors(model, str(tmp_path / "new folder/v.txt")) == 5
-    loaded = KeyedVectors.load_word2vec_format(tmp_path / "new folder/v.txt")
+    loaded = gensim.KeyedVectors.load_word2vec_format(tmp_path / "new folder/v.txt")
     assert loaded.index_to_key == model.listing_ids
     np.testing.assert_array_equal(loaded.vectors, model.vectors)
 
