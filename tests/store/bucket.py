@@ -1,4 +1,4 @@
-"""An S3 server on loopback that can break off chosen requests."""
+"""An S3 server on loopback that can break off or deny chosen requests."""
 
 import socket
 import threading
@@ -16,6 +16,7 @@ class Bucket:
         self.url = f"s3://bucket-{uuid4().hex}"
         self.requests = []
         self.breaks = lambda method, path: False
+        self.denies = lambda method, path: False
         self._moto = DomainDispatcherApplication(create_backend_app)
 
     def __call__(self, environ, start_response):
@@ -25,6 +26,9 @@ class Bucket:
             environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0) // 2)
             environ["werkzeug.socket"].shutdown(socket.SHUT_RDWR)
             raise ConnectionResetError
+        if self.denies(*request):
+            start_response("403 Forbidden", [("Content-Type", "application/xml")])
+            return [b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"]
         return self._moto(environ, start_response)
 
     @property

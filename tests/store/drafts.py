@@ -37,5 +37,13 @@ def put(store, name, *, serve=True, **facts):
         return store.publish(Path(folder), manifest_of(name, **facts), serve=serve)
 
 
+def put_layer(store, name, over=None, *, serve=True):
+    """A refresh of a version, by default the served one, that replaces only its first file."""
+    with store.lock("refresh"), TemporaryDirectory() as folder:
+        Path(folder, "first.bin").write_text(f"first of {name}")
+        manifest = store.manifest(over).refreshed(layer=True, version=name)
+        return store.publish(Path(folder), manifest, serve=serve)
+
+
 def statuses(store):
     return {version.name: version.status for version in store.versions()}

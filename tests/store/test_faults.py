@@ -113,8 +113,8 @@ def test_a_disk_that_fills_at_any_sync_leaves_a_whole_version_served(tmp_path, m
         assert store.fetch().name in ("old", "new")
         assert not [*store.home.glob(".staging"), *store.home.glob(".*.CURRENT")]
         put(store, "next")
-    # Four files, their folder, `versions`, the pointer and the store's folder.
-    assert fatal == 8
+    # Four files, their folder, `versions`, then the pointer and its history, each with its folder.
+    assert fatal == 10
 
 
 def test_published_files_can_be_read_by_whoever_can_read_the_manifest(store):
@@ -152,7 +152,7 @@ def test_damage_to_any_file_of_a_real_version_is_named(store, tmp_path, harm):
 
 
 @pytest.mark.parametrize("pointer", [b"", b"v", b"\xff\x00", b"../v1"])
-def test_a_damaged_pointer_is_named_and_rollback_mends_it(store, pointer):
+def test_a_damaged_pointer_is_named_and_rollback_fixes_it(store, pointer):
     put(store, "v1")
     put(store, "v2")
     (store.home / "CURRENT").write_bytes(pointer)
@@ -173,11 +173,11 @@ def test_rollback_passes_over_a_damaged_version_and_refuses_a_named_one(store):
 
 def test_a_newer_format_is_refused_by_name_and_never_pruned(store, caplog):
     put(store, "future")
-    (store.home / "versions/future/manifest.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(StoreError, match=r"store format 2.*Upgrade"):
+    (store.home / "versions/future/manifest.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(StoreError, match=r"store format 99.*Upgrade"):
         store.fetch()
     put(store, "v1")
     put(store, "v2")
     store.prune(StoreSettings(keep_versions=1))
-    assert "store format 2" in caplog.text
+    assert "store format 99" in caplog.text
     assert (store.home / "versions/future").exists()

@@ -43,4 +43,5 @@ def test_it_can_be_refreshed(tmp_path):
     store = shutil.copytree(STORE, tmp_path / "store")
     outcome = refresh(str(store), str(STORE / "listings.csv"), Settings())
     assert outcome.version.manifest.refreshed_from == Store(STORE).current()
+    assert [v.manifest.format_version for v in Store(store).versions()] == [1, 2]
     assert len(listing2vec.load(store).similar("L000000", k=3)) == 3

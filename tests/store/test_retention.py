@@ -1,23 +1,28 @@
 from datetime import UTC, datetime, timedelta
 
 from listing2vec.core.settings.store import StoreSettings
-from listing2vec.store.retention import expired
-from listing2vec.store.versions import VersionInfo
-from tests.store.drafts import manifest_of
+from listing2vec.store.history import History
+from listing2vec.store.retention import removable
+from tests.store.drafts import REFUSED, manifest_of
 
 NOW = datetime(2026, 3, 31, 23, tzinfo=UTC)
 
 
-def version(name, days_ago, status="superseded", made_days_ago=None):
+def version(name, days_ago, status="superseded", made_days_ago=None, **facts):
     cutoff = NOW - timedelta(days=days_ago)
     created = cutoff if made_days_ago is None else NOW - timedelta(days=made_days_ago)
-    manifest = manifest_of(name, cutoff=cutoff, created=created, backfill=status == "backfill")
-    return VersionInfo(name, manifest, status)
+    facts |= {"verdict": REFUSED} if status == "refused" else {"backfill": status == "backfill"}
+    return manifest_of(name, cutoff=cutoff, created=created, **facts), status
 
 
 def kept(versions, **settings):
-    gone = expired(versions, StoreSettings(**settings), NOW)
-    return [v.name for v in versions if v.name not in gone]
+    manifests = [manifest for manifest, _ in versions]
+    named = {status: manifest.version for manifest, status in versions}
+    history = History.guessed(manifests, named["served"], [named.get("rolled_back")])
+    gone = removable(
+        None, manifests, {None: history}, [named["served"]], StoreSettings(**settings), NOW
+    )
+    return [manifest.version for manifest in manifests if manifest.version not in gone]
 
 
 def test_each_recent_day_keeps_the_version_that_precedes_it():
@@ -56,3 +61,31 @@ def test_a_backfill_of_old_days_stays_while_it_is_new():
         version("served", 0, "served"),
     ]
     assert kept(versions, keep_versions=1, keep_days=14) == ["night", "made lately", "served"]
+
+
+def test_a_day_keeps_its_last_refresh_and_the_base_under_it():
+    versions = []
+    for day in (3, 2, 1, 0):
+        versions.append(version(f"d{day}", day))
+        layer = {"refreshed_from": f"d{day}", "base": f"d{day}"}
+        for n in (1, 2):
+            status = "served" if (day, n) == (0, 2) else "superseded"
+            versions.append(version(f"d{day}r{n}", day, status, day - n / 100, **layer))
+    assert kept(versions, keep_versions=1, keep_refreshes=1, keep_days=2) == [
+        *("d2", "d2r2", "d1", "d1r2"),
+        *("d0", "d0r1", "d0r2"),
+    ]
+
+
+def test_experiments_push_out_no_training_and_age_out_themselves():
+    versions = [version("old try", 9, no_serve=True), version("a", 3), version("b", 2)]
+    versions += [version("c", 1, "served")]
+    versions += [version(f"try {n}", 0, no_serve=True) for n in range(4)]
+    assert kept(versions, keep_versions=3, keep_days=0) == [
+        "a",
+        "b",
+        "c",
+        "try 1",
+        "try 2",
+        "try 3",
+    ]

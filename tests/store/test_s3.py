@@ -9,8 +9,8 @@ from listing2vec.core.errors import DamagedVersion, StoreError
 from listing2vec.core.faults import is_transient
 from listing2vec.core.files import written_atomically
 from listing2vec.store import cache, s3
-from listing2vec.store.store import Store
-from tests.store.drafts import put, statuses
+from listing2vec.store.store import PointerMoved, Store
+from tests.store.drafts import put, put_layer, statuses
 
 
 @pytest.fixture
@@ -18,26 +18,20 @@ def store(bucket):
     return Store(f"{bucket.url}/store")
 
 
-@pytest.fixture
-def other_machine(store, tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setenv("LISTING2VEC_CACHE", str(tmp_path / "other"))
-        return Store(store.location)
-
-
 def downloads(bucket):
     return [path for method, path in bucket.requests if method == "GET" and path.endswith(".bin")]
 
 
-def test_the_manifest_is_written_after_the_files_and_the_pointer_last(store, bucket):
+def test_the_manifest_is_written_after_the_files_and_before_the_pointer(store, bucket):
     put(store, "v1")
     written = [path.rpartition("/")[2] for method, path in bucket.requests if method == "PUT"]
-    assert written[-5:] == [
+    assert written[-6:] == [
         "first.bin",
         "second.bin",
         "manifest.sha256",
         "manifest.json",
         "CURRENT",
+        "HISTORY",
     ]
 
 
@@ -118,6 +112,78 @@ def test_the_cache_keeps_the_served_version_and_the_few_last_used(store, monkeyp
     assert sorted(copy.name for copy in folder.parent.iterdir()) == ["v0", "v3", "v4", "v5"]
 
 
+def test_the_cache_keeps_an_alias_and_the_base_of_the_served_layer(store, monkeypatch):
+    monkeypatch.setattr(cache, "SECONDS_TO_OPEN", 0)
+    put(store, "base")
+    put_layer(store, "layer")
+    for n in range(5):
+        put(store, f"v{n}", serve=False)
+    store.set_alias("b", "v0")
+    for name in ["layer", "v1", "v2", "v3", "v4"]:
+        folder = store.fetch(name).folder
+    kept = sorted(copy.name for copy in folder.parent.iterdir())
+    assert kept == ["base", "layer", "v0", "v2", "v3", "v4"]
+
+
+def test_a_new_layer_is_all_that_is_downloaded(store, bucket):
+    put(store, "base")
+    store.fetch()
+    put_layer(store, "layer")
+    bucket.requests.clear()
+    store.fetch()
+    assert {path.partition("/versions/")[2] for path in downloads(bucket)} == {"layer/first.bin"}
+
+
+def test_a_refresh_from_another_machine_during_the_carry_is_carried_too(store, other_machine):
+    put(store, "old")
+    carried = []
+
+    def carry(manifest, served):
+        carried.append(served)
+        if served == "r1":
+            put_layer(other_machine, "r2")
+        return put_layer(store, f"new+{served}", manifest.version, serve=False)
+
+    with store.lock():
+        put_layer(other_machine, "r1")
+        put(store, "new", serve=False)
+        assert store.serve("new", carry=carry) == "new+r2"
+    assert carried == ["r1", "r2"]
+    assert [move.version for move in store.history().moves] == ["old", "r1", "r2", "new+r2"]
+
+
+def test_a_refresh_does_not_undo_a_run_that_another_machine_served_meanwhile(store, other_machine):
+    put(store, "old")
+    with store.lock("refresh"):
+        put(other_machine, "new")
+        with pytest.raises(PointerMoved):
+            put_layer(store, "late", "old")
+    assert store.current() == "new"
+
+
+def test_a_move_whose_record_was_lost_is_made_up_for(store, bucket):
+    for name in ["v1", "v2", "v3"]:
+        put(store, name)
+    bucket.breaks = lambda method, path: method == "PUT" and path.endswith("HISTORY")
+    with pytest.raises(StoreError):
+        store.rollback()
+    bucket.breaks = lambda method, path: False
+    put(store, "v4")
+    assert list(statuses(store).values()) == ["superseded", "superseded", "rolled_back", "served"]
+
+
+def test_a_role_that_cannot_write_fails_and_one_that_cannot_delete_is_warned(store, bucket, caplog):
+    store.check_writable()
+    assert not bucket.files.find(bucket.url)
+    bucket.denies = lambda method, path: method == "DELETE"
+    store.check_writable()
+    assert "cannot be pruned" in caplog.text
+    bucket.denies = lambda method, path: method == "PUT"
+    with pytest.raises(StoreError, match=r"Access Denied.*permissions") as failure:
+        store.check_writable()
+    assert not is_transient(failure.value)
+
+
 def test_processes_that_share_a_cache_download_each_file_once(store, bucket):
     put(store, "v1")
     code = f"from listing2vec.store.store import Store; Store({store.location!r}).fetch()"
@@ -132,7 +198,7 @@ def test_processes_that_share_a_cache_download_each_file_once(store, bucket):
 
 def test_a_missing_bucket_is_named_and_not_worth_a_retry(bucket):
     with pytest.raises(StoreError, match="bucket does not exist") as failure:
-        put(Store("s3://no-such-bucket/store"), "v1")
+        Store("s3://no-such-bucket/store").check_writable()
     assert not is_transient(failure.value)
 
 

@@ -39,7 +39,12 @@ def test_a_run_publishes_a_version_and_leaves_no_visitor_id(site):
     assert list(manifest.timings) == NAMES[:-1]
 
     left = {path.name for path in site.store.home.iterdir()}
-    assert left <= {"CURRENT", "versions", ".lock", ".pointer.lock"}
+    assert {name for name in left if not name.endswith(".lock")} == {
+        "CURRENT",
+        "HISTORY",
+        "RUNS",
+        "versions",
+    }
     visitor = pq.read_table(site.files.events)["user_id"][0].as_py()
     for path in model.folder.iterdir():
         text = str(pq.read_table(path).to_pydict()) if path.suffix == ".parquet" else ""
