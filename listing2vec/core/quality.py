@@ -33,6 +33,8 @@ class Score(Record):
     """Share of the catalogue that appears in some answer."""
     popularity_bias: float
     """Mean popularity percentile of the answers: 0.5 is unbiased, 1 the most clicked listing."""
+    chance_hr: float | None = None
+    """The HR of random answers to these very cases, which within a market is the higher."""
 
 
 class Gain(Record):
@@ -103,6 +105,12 @@ class Check(Record):
     name: str
     outcome: Literal["passed", "failed", "skipped"]
     detail: str
+    limit: str | None = None
+    """What passes, in the terms of `detail`: "at least 47,888 clicks"."""
+    setting: str | None = None
+    """The setting that decides the limit: "gate.max_volume_drop"."""
+    remedy: str | None = None
+    """What to look into if it failed, as a sentence."""
 
 
 class Verdict(Record):

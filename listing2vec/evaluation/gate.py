@@ -1,6 +1,7 @@
 """The checks that a version must pass to be served."""
 
 import logging
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -57,38 +58,71 @@ class _Gate:
             return self._too_few(name, 0)
         if metrics.k > _HOPELESS_CHANCE * listings:
             return Check(name=name, outcome="skipped", detail=f"only {listings} listings")
-        passed = cosine.hr.low > self.settings.min_lift_over_chance * metrics.chance_hr
+        least = self.settings.min_lift_over_chance * metrics.chance_hr
         detail = f"cosine alone has HR {cosine.hr.value:.1%}, and chance {metrics.chance_hr:.1%}"
-        return self._check(name, cosine.cases, passed, detail)
+        return self._check(
+            name,
+            cosine.cases,
+            cosine.hr.low > least,
+            detail,
+            limit=f"HR over {least:.1%}, beyond noise",
+            setting="gate.min_lift_over_chance",
+            remedy="The vectors learned nothing. Check the mapping of visitor ids and times.",
+        )
 
     def popularity(self, metrics: Evaluation | None) -> Check:
         name = "no worse than popularity"
         model, popular = (metrics.score(r) if metrics else None for r in ("model", "popularity"))
         if model is None or popular is None:
             return self._too_few(name, 0)
-        passed = model.hr.high >= self.settings.min_lift_over_popularity * popular.hr.value
+        least = self.settings.min_lift_over_popularity * popular.hr.value
         detail = f"the ranking has HR {model.hr.value:.1%}, and popularity {popular.hr.value:.1%}"
-        return self._check(name, model.cases, passed, detail)
+        return self._check(
+            name,
+            model.cases,
+            model.hr.high >= least,
+            detail,
+            limit=f"HR of at least {least:.1%}, within noise",
+            setting="gate.min_lift_over_popularity",
+            remedy="Check in the funnel that the sessions are many enough, and whole.",
+        )
 
     def served(self, metrics: Evaluation | None) -> Check:
         name = "as good as the served version"
         against = metrics.against_served if metrics else None
         if against is None:
             return self._too_few(name, 0)
+        least = (1 - self.settings.max_hr_drop) * against.served_hr
         passed = against.difference.high >= -self.settings.max_hr_drop * against.served_hr
         detail = (
             f"HR is {against.served_hr + against.difference.value:.1%}, and that of "
             f"{against.version} is {against.served_hr:.1%}, on sessions that neither has seen"
         )
-        return self._check(name, against.cases, passed, detail)
+        return self._check(
+            name,
+            against.cases,
+            passed,
+            detail,
+            limit=f"HR of at least {least:.1%}, within noise",
+            setting="gate.max_hr_drop",
+            remedy="Compare the funnel and the settings with those of the served version.",
+        )
 
     def volume(self, funnel: Funnel, served: Funnel) -> Iterator[Check]:
         for kind in ("clicks", "bookings"):
             now, before = getattr(funnel.sessions, kind), getattr(served.sessions, kind)
             if before:
-                passed = now >= (1 - self.settings.max_volume_drop) * before
+                least = (1 - self.settings.max_volume_drop) * before
                 detail = f"{now:,} {kind}, where the served version had {before:,}"
-                yield self._check(f"enough {kind}", before, passed, detail)
+                yield self._check(
+                    f"enough {kind}",
+                    before,
+                    now >= least,
+                    detail,
+                    limit=f"at least {math.ceil(least):,} {kind}",
+                    setting="gate.max_volume_drop",
+                    remedy="Check that all the logs arrived, and what the funnel dropped.",
+                )
 
     def catalogue(self, listings: Listings, served: RetrievalSummary) -> Iterator[Check]:
         """Catches a cut or mismatched catalogue. A run with none at all has chosen so."""
@@ -98,11 +132,19 @@ class _Gate:
                 listings.trained_rows
             )
             before = served.catalogued / served.sources[TRAINED]
-            passed = now >= (1 - self.settings.max_volume_drop) * before
+            least = (1 - self.settings.max_volume_drop) * before
             detail = (
                 f"it has {now:.0%} of the trained listings, where the served one had {before:.0%}"
             )
-            yield self._check("enough of a catalogue", served.catalogued, passed, detail)
+            yield self._check(
+                "enough of a catalogue",
+                served.catalogued,
+                now >= least,
+                detail,
+                limit=f"at least {least:.0%} of them",
+                setting="gate.max_volume_drop",
+                remedy="Check that the catalogue is whole, and spells ids as the logs do.",
+            )
 
     def spread(self, listings: Listings) -> Check:
         # Weighted by clicks: rarely seen listings huddle together in a sound model too.
@@ -111,7 +153,15 @@ class _Gate:
         cosine = float(centre @ centre)
         passed = cosine <= self.settings.max_mean_cosine
         detail = f"the listings of two random clicks have a mean cosine of {cosine:.3f}"
-        return self._check("not collapsed", len(listings.trained_rows), passed, detail)
+        return self._check(
+            "not collapsed",
+            len(listings.trained_rows),
+            passed,
+            detail,
+            limit=f"at most {self.settings.max_mean_cosine:g}",
+            setting="gate.max_mean_cosine",
+            remedy="Lower train.learning_rate, or look for a listing that has most clicks.",
+        )
 
     def agreement(self, assessment: Assessment | None, listings: Listings) -> Check:
         name = "like the evaluated vectors"
@@ -120,13 +170,21 @@ class _Gate:
         share = share_still_near(assessment.neighbours, listings)
         passed = share >= self.settings.min_neighbour_overlap
         detail = f"{share:.0%} of the evaluated neighbours are still near"
-        return self._check(name, len(assessment.neighbours), passed, detail)
+        return self._check(
+            name,
+            len(assessment.neighbours),
+            passed,
+            detail,
+            limit=f"at least {self.settings.min_neighbour_overlap:.0%}",
+            setting="gate.min_neighbour_overlap",
+            remedy="Look for a fault in the newest events, which only the last training saw.",
+        )
 
-    def _check(self, name: str, cases: int, passed: bool, detail: str) -> Check:
+    def _check(self, name: str, cases: int, passed: bool, detail: str, **advice: str) -> Check:
         if cases < self.settings.min_cases:
             return self._too_few(name, cases)
-        return Check(name=name, outcome="passed" if passed else "failed", detail=detail)
+        return Check(name=name, outcome="passed" if passed else "failed", detail=detail, **advice)
 
     def _too_few(self, name: str, cases: int) -> Check:
         detail = f"{cases} cases, under {self.settings.min_cases}"
-        return Check(name=name, outcome="skipped", detail=detail)
+        return Check(name=name, outcome="skipped", detail=detail, setting="gate.min_cases")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from listing2vec.core.errors import GateRefused
+from listing2vec.core.quality import Check
 from listing2vec.core.settings import Settings
 from listing2vec.core.settings.run import RunSettings
 from listing2vec.store.store import Store
@@ -33,12 +34,17 @@ class RefusedRun(GateRefused):
 
     def __str__(self) -> str:
         version = self.outcome.version
-        reasons = "".join(f"\n  {f.name}: {f.detail}" for f in version.manifest.verdict.failures)
+        reasons = "".join(f"\n  {_reason(check)}" for check in version.manifest.verdict.failures)
         return (
             f"The gate refused version {version.name}, which is kept and not served:{reasons}\n"
             f"Inspect it with `listing2vec report --version {version.name}`. "
             "To override the gate, run again with --force."
         )
+
+
+def _reason(check: Check) -> str:
+    limit = f" The limit is {check.limit} ({check.setting})." if check.limit else ""
+    return f"{check.name}: {check.detail}.{limit} {check.remedy or ''}".rstrip()
 
 
 def conclude(store: Store, name: str, settings: Settings, *, unchanged: bool) -> Outcome:
