@@ -14,6 +14,7 @@ from prefect.schedules import Cron, Schedule
 
 from listing2vec.core.errors import InputError
 from listing2vec.core.files import is_url
+from listing2vec.store.store import Store
 from listing2vec.workflow.job import Job, digest
 
 
@@ -35,9 +36,9 @@ def serve_schedule(
     with lasting_server(port) as address:
         flow = retrain_and_export if features_out else retrain
         deployment = flow.to_deployment(
-            # A deployment for each store, so that two schedules can share a server.
-            name=f"store-{digest(job.store)[:8]}",
-            description=f"Publishes to {job.store}",
+            # A deployment for each store and alias, so that schedules can share a server.
+            name="-".join(filter(None, ["store", digest(job.store)[:8], job.alias])),
+            description=f"Publishes to {Store(job.store, job.alias)}",
             schedule=schedule,
             parameters=parameters,
             entrypoint_type=EntrypointType.MODULE_PATH,

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from listing2vec.cli import (
+    alias,
     demo,
     exports,
     features,
@@ -28,6 +29,7 @@ app = typer.Typer(
 )
 export = typer.Typer(help="Write vectors, neighbours or ranking features.", no_args_is_help=True)
 app.add_typer(export, name="export")
+app.add_typer(alias.app, name="alias")
 
 app.command()(demo.demo)
 app.command()(init.init)

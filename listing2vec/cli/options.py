@@ -15,7 +15,14 @@ Events = Annotated[
 Listings = Annotated[str | None, typer.Option("--listings", metavar="FILE", help="The catalogue.")]
 StoreUrl = Annotated[str, typer.Option("--store", metavar="DIR", help="Folder or s3:// URL.")]
 Version = Annotated[
-    str | None, typer.Option("--version", metavar="NAME", help="Instead of the served version.")
+    str | None,
+    typer.Option(
+        "--version", metavar="NAME", help="A version or an alias, instead of the served one."
+    ),
+]
+Alias = Annotated[
+    str | None,
+    typer.Option("--alias", metavar="NAME", help="Act on this alias, not on the served version."),
 ]
 Config = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="Settings, in TOML.")]
 Overrides = Annotated[

@@ -37,6 +37,10 @@ def run(
     force: Annotated[
         bool, typer.Option("--force", help="Serve the version even if the gate refuses it.")
     ] = False,
+    no_serve: Annotated[
+        bool, typer.Option("--no-serve", help="Publish the version without serving it.")
+    ] = False,
+    alias: options.Alias = None,
     direct: Direct = False,
     store: options.StoreUrl = options.DEFAULT_STORE,
     config: options.Config = None,
@@ -47,6 +51,7 @@ def run(
     from listing2vec.logs.times import parse_time
     from listing2vec.workflow.backfill import cutoffs
     from listing2vec.workflow.job import Job
+    from listing2vec.workflow.latest_run import failure_noted
 
     job = Job(
         events=events,
@@ -56,8 +61,11 @@ def run(
         config=config,
         overrides=overrides or [],
         force=force,
+        no_serve=no_serve,
+        alias=alias,
     )
-    zone = job.read_settings().events.timezone
+    with failure_noted(job):
+        zone = job.read_settings().events.timezone
     if until is not None:
         job = job.model_copy(update={"until": parse_time(until, zone)})
     if since is None and every is None:
@@ -75,9 +83,11 @@ def run(
 def run_jobs(jobs: "list[Job]", *, direct: bool) -> None:
     """Run each job and print how it ended. One that the gate refuses does not stop the rest."""
     from listing2vec.logs.events import NoEvents
+    from listing2vec.workflow.latest_run import failure_noted
     from listing2vec.workflow.outcome import RefusedRun
 
-    jobs[0].check()
+    with failure_noted(jobs[0]):
+        jobs[0].check()
     # By default SIGTERM skips the exit handlers, one of which stops Prefect's temporary server.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     perform = _runner(direct)

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from listing2vec.cli import options
+from listing2vec.core.errors import InputError
 
 
 def schedule(
@@ -24,6 +25,7 @@ def schedule(
     port: Annotated[
         int, typer.Option(min=1, max=65535, help="Of the local Prefect server, if one is started.")
     ] = 4200,
+    alias: options.Alias = None,
     store: options.StoreUrl = options.DEFAULT_STORE,
     config: options.Config = None,
     overrides: options.Overrides = None,
@@ -32,6 +34,11 @@ def schedule(
     """Retrain on a schedule until stopped, with the server at PREFECT_API_URL or a local one."""
     from listing2vec.workflow.job import Job
 
+    if alias and features_out:
+        raise InputError(
+            "Features come from the served versions, not from an alias's. "
+            "Give --features-out to the schedule without --alias."
+        )
     if log_json:
         os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_FORMATTER"] = "json"
     job = Job(
@@ -41,6 +48,7 @@ def schedule(
         users=users,
         config=config,
         overrides=overrides or [],
+        alias=alias,
     )
     job.check()
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 _ENDINGS = {
     "served": "is served",
-    "superseded": "is not served, as a later one is",
+    "superseded": "is not served, as another took its place",
     "unserved": "is kept and not served",
     "backfill": "is kept as a backfill and not served",
     "refused": "was refused by the gate",
@@ -34,9 +34,14 @@ def print_outcome(outcome: "Outcome") -> None:
 
 def ending(outcome: "Outcome") -> str:
     version = outcome.version
+    state = _ENDINGS[version.status]
+    if outcome.served_as:
+        state = f"is served with later changes to the catalogue, as {outcome.served_as}"
     start = "Input unchanged, nothing to do. " if outcome.unchanged else ""
     listings = f"{version.manifest.retrieval.listings:,} listings"
-    return f"{start}Version {version.name} ({listings}) {_ENDINGS[version.status]}."
+    if outcome.alias:
+        start += f"Alias {outcome.alias}: "
+    return f"{start}Version {version.name} ({listings}) {state}."
 
 
 def print_funnel(funnel: "Funnel", training: "TrainingSummary | None" = None) -> None:

@@ -12,6 +12,8 @@ from listing2vec.cli.tables import print_table
 from listing2vec.core.errors import InputError
 
 if TYPE_CHECKING:
+    from listing2vec.store.manifest import Manifest
+    from listing2vec.store.store import Store
     from listing2vec.store.versions import VersionInfo
 
 logger = logging.getLogger(__name__)
@@ -19,40 +21,41 @@ logger = logging.getLogger(__name__)
 
 def versions(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines.")] = False,
+    history: Annotated[
+        bool, typer.Option("--history", help="List each change of what is served, instead.")
+    ] = False,
+    alias: options.Alias = None,
     store: options.StoreUrl = options.DEFAULT_STORE,
 ) -> None:
     """List the versions, oldest first, with their status and metrics."""
-    from listing2vec.store.store import Store
-
-    opened = Store(store)
-    records = [_record(version) for version in opened.versions()]
+    opened = _opened(store, alias)
+    if history:
+        records = [move.model_dump(mode="json") for move in opened.history().moves]
+    else:
+        records = [_record(v) for v in (opened.versions() if alias else opened.all_versions())]
     if not records:
         opened.manifest()  # fails, with advice for an empty or mistyped store
-    if as_json:
-        print("\n".join(json.dumps(record) for record in records))
-    else:
-        rows = [[_cell(value) for value in record.values()] for record in records]
-        print_table(list(records[0]), rows, right=["listings", "sessions", "hr", "mrr"])
+    print_records(records, as_json)
     if opened.held():
-        logger.warning("The store is on hold. End the hold with `listing2vec rollback --release`.")
+        release = opened.command("rollback", "--release")
+        logger.warning("The store is on hold. End the hold with `%s`.", release)
     if opened.current():
         opened.manifest()  # fails, naming the damage, if the pointer leads nowhere
 
 
 def rollback(
     version: Annotated[
-        str | None, typer.Argument(help="By default, the newest sound one that was superseded.")
+        str | None, typer.Argument(help="A version or an alias. By default, the one served before.")
     ] = None,
     hold: Annotated[
         bool, typer.Option("--hold", help="Keep later runs from serving their versions.")
     ] = False,
     release: Annotated[bool, typer.Option("--release", help="Only end a hold.")] = False,
+    alias: options.Alias = None,
     store: options.StoreUrl = options.DEFAULT_STORE,
 ) -> None:
     """Serve an earlier version, or any version by name."""
-    from listing2vec.store.store import Store
-
-    opened = Store(store)
+    opened = _opened(store, alias)
     if release:
         if version or hold:
             raise InputError("--release only ends a hold. Give it without a version or --hold.")
@@ -61,13 +64,10 @@ def rollback(
         print("The hold is over." if was_held else "The store was not on hold.")
         return
     manifest = opened.rollback(version, hold=hold)
-    if manifest.verdict.refused:
-        logger.warning("The gate refused this version. It is served because you named it.")
-    if manifest.backfill:
-        logger.warning("This version is a backfill. It is served because you named it.")
-    print(f"Version {manifest.version} is served.")
+    warn_if_doubtful(manifest)
+    print(f"Version {manifest.version} is served{f' as {alias}' if alias else ''}.")
     if opened.held():
-        print("Runs will not replace it until `listing2vec rollback --release`.")
+        print(f"Runs will not replace it until `{opened.command('rollback', '--release')}`.")
     else:
         print("The next run on new input replaces it. To prevent that, add --hold.")
 
@@ -87,6 +87,30 @@ def refresh(
     print(ending(refresh(store, listings, settings)))
 
 
+def warn_if_doubtful(manifest: "Manifest") -> None:
+    if manifest.verdict.refused:
+        logger.warning("The gate refused this version. It is served because you named it.")
+    if manifest.backfill:
+        logger.warning("This version is a backfill. It is served because you named it.")
+
+
+def print_records(records: list[dict[str, object]], as_json: bool) -> None:
+    if as_json:
+        for record in records:
+            print(json.dumps(record))
+    elif records:
+        rows = [[_cell(value) for value in record.values()] for record in records]
+        print_table(list(records[0]), rows, right=["listings", "sessions", "hr", "mrr"])
+
+
+def _opened(store: str, alias: str | None) -> "Store":
+    from listing2vec.store.store import Store
+
+    if alias is not None:
+        Store(store).require_alias(alias)
+    return Store(store, alias)
+
+
 def _record(version: "VersionInfo") -> dict[str, object]:
     manifest = version.manifest
     score = manifest.metrics.score() if manifest.metrics else None
@@ -100,6 +124,8 @@ def _record(version: "VersionInfo") -> dict[str, object]:
         "mrr": score and score.mrr.value,
         "failed_checks": [check.name for check in manifest.verdict.failures],
         "refreshed_from": manifest.refreshed_from,
+        "made_for": manifest.alias,
+        "aliases": list(version.aliases),
     }
 
 

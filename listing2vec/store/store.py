@@ -19,9 +19,9 @@ from listing2vec.store.retention import removable
 logger = logging.getLogger(__name__)
 
 LockKind = Literal["run", "refresh"]
-Carry = Callable[[Manifest, str], Manifest]
-"""Given a version to serve and the name of the served one, publishes the former with the latter's
-changes to the catalogue, without serving it, and returns what to serve instead."""
+Carry = Callable[["Store", Manifest, str], Manifest]
+"""Given the locked store, a version to serve and the name of the served one, publishes the former
+with the latter's changes to the catalogue, without serving it, and returns what to serve."""
 
 _TRIES = 10
 """To move the pointer. One fails only if another machine's refresh came in meanwhile."""
@@ -100,7 +100,7 @@ class Store(StoreReader):
                 if moves:
                     if not (carry and now.current) or any(m.reason != "refresh" for m in moves):
                         break
-                    target = carry(manifest, now.current)
+                    target = carry(self, manifest, now.current)
                 if moved := self.pointer.move(now, target, reason):
                     # This writer's own move is no obstacle to its next.
                     self._locks = dict.fromkeys(self._locks, moved)
@@ -126,7 +126,7 @@ class Store(StoreReader):
             return target
         withdrawn = self._stepped_over(target, now)
         if carry and now.current:
-            target = carry(target, now.current)
+            target = carry(self, target, now.current)
         if not self.pointer.move(now, target, "rollback", withdrawn):
             raise PointerMoved(f"What {self} serves changed just now. Look, and try again.")
         return target

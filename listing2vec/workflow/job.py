@@ -12,6 +12,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict
 from listing2vec.core.errors import InputError
 from listing2vec.core.settings import Settings, load_settings
 from listing2vec.logs.sources import find_sources
+from listing2vec.store.store import Store
 
 _NO_BEARING_ON_A_VERSION = {"run", "store"}
 
@@ -48,8 +49,9 @@ class Job(BaseModel):
         return settings
 
     def check(self) -> None:
-        """Fail now on a bad setting or a missing file, rather than once Prefect has started."""
+        """Fail now on a bad setting, file or store, rather than once Prefect has started."""
         self.fingerprint(self.read_settings())
+        Store(self.store, self.alias).check_writable()
 
     def fingerprint(self, settings: Settings) -> str:
         """A digest of all that decides the version. It fails if an input file is missing."""

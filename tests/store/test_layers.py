@@ -13,10 +13,8 @@ from listing2vec.store.store import PointerMoved, Store
 from tests.store.drafts import put, put_layer, statuses
 
 
-def carrying(store):
-    return lambda manifest, served: put_layer(
-        store, f"{manifest.version}+{served}", manifest.version, serve=False
-    )
+def carry(store, manifest, served):
+    return put_layer(store, f"{manifest.version}+{served}", manifest.version, serve=False)
 
 
 def test_a_file_is_the_layers_or_else_the_bases(store):
@@ -80,7 +78,7 @@ def test_a_run_carries_over_the_refreshes_served_meanwhile_and_moves_the_pointer
         put(store, "new", serve=False)
         with pytest.raises(PointerMoved):
             store.serve("new")
-        assert store.serve("new", carry=carrying(store)) == "new+r2"
+        assert store.serve("new", carry=carry) == "new+r2"
         assert store.serve("new", since=1, carry=None) == "new+r2", "a retry changes nothing"
     moves = [(move.reason, move.version) for move in store.history().moves]
     assert moves == [("run", "old"), ("refresh", "r1"), ("refresh", "r2"), ("run", "new+r2")]
@@ -96,7 +94,7 @@ def test_a_rollback_among_the_refreshes_stops_the_run_even_if_it_ends_where_it_b
         Store(store.location).rollback()
         put(store, "new", serve=False)
         with pytest.raises(PointerMoved):
-            store.serve("new", carry=carrying(store))
+            store.serve("new", carry=carry)
     assert statuses(store) == {"old": "served", "r1": "rolled_back", "new": "unserved"}
 
 
@@ -107,12 +105,12 @@ def test_a_refresh_that_arrives_during_the_carry_waits_and_lies_over_the_new_ver
         put_layer(Store(tmp_path), "r1")
         put(store, "new", serve=False)
 
-        def carry(manifest, served):
+        def slow_carry(*arguments):
             with pytest.raises(TimeoutError):
                 pool.submit(put_layer, Store(tmp_path), "r2").result(0.2)
-            return carrying(store)(manifest, served)
+            return carry(*arguments)
 
-        store.serve("new", carry=carry)
+        store.serve("new", carry=slow_carry)
     assert (store.current(), store.manifest().base) == ("r2", "new")
 
 
@@ -142,7 +140,7 @@ def test_a_rollback_can_carry_todays_catalogue_to_the_training_before(store):
     put(store, "t1")
     put(store, "t2")
     put_layer(store, "r1")
-    store.rollback(store.previous(other_training=True).version, carry=carrying(store))
+    store.rollback(store.previous(other_training=True).version, carry=carry)
     assert statuses(store) == {
         "t1": "superseded",
         "t2": "rolled_back",

@@ -138,7 +138,7 @@ def test_a_refresh_from_another_machine_during_the_carry_is_carried_too(store, o
     put(store, "old")
     carried = []
 
-    def carry(manifest, served):
+    def carry(store, manifest, served):
         carried.append(served)
         if served == "r1":
             put_layer(other_machine, "r2")

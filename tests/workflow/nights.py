@@ -28,6 +28,14 @@ def interrupt_at(fatal):
     return perform
 
 
+class Recorder(list):
+    """A way of performing stages that lists their names."""
+
+    def __call__(self, name, stage):
+        self.append(name)
+        stage()
+
+
 @dataclass
 class Site:
     files: Simulation

@@ -15,17 +15,11 @@ from listing2vec.workflow.outcome import RefusedRun
 from listing2vec.workflow.run import run
 from listing2vec.workflow.stages import STAGES
 from tests.store.bucket import serving_bucket
-from tests.workflow.nights import END, IMPOSSIBLE_GATE, days_before_end, interrupt_at
+from tests.workflow.nights import END, IMPOSSIBLE_GATE, Recorder, days_before_end, interrupt_at
 
 pytestmark = pytest.mark.usefixtures("without_report")
 
 NAMES = [stage.__name__ for stage in STAGES]
-
-
-class Recorder(list):
-    def __call__(self, name, stage):
-        self.append(name)
-        stage()
 
 
 def test_a_run_publishes_a_version_and_leaves_no_visitor_id(site):

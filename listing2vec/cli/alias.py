@@ -1,0 +1,52 @@
+"""`listing2vec alias`."""
+
+from typing import Annotated
+
+import typer
+
+from listing2vec.cli import options
+from listing2vec.cli.versions import print_records, warn_if_doubtful
+
+app = typer.Typer(help="Serve more versions beside the served one, by name.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(help="What queries give as `model`.")]
+
+
+@app.command("set")
+def set_alias(
+    name: Name,
+    version: Annotated[str, typer.Argument(help="A version, another alias, or `served`.")],
+    store: options.StoreUrl = options.DEFAULT_STORE,
+) -> None:
+    """Create an alias, or move it to another version."""
+    from listing2vec.store.store import Store
+
+    manifest = Store(store).set_alias(name, version)
+    warn_if_doubtful(manifest)
+    print(f"Version {manifest.version} is served as {name}.")
+
+
+@app.command("remove")
+def remove_alias(name: Name, store: options.StoreUrl = options.DEFAULT_STORE) -> None:
+    """Remove an alias. Later runs prune its versions."""
+    from listing2vec.store.store import Store
+
+    Store(store).remove_alias(name)
+    print(f"The alias {name} is removed.")
+
+
+@app.command("list")
+def list_aliases(
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines.")] = False,
+    store: options.StoreUrl = options.DEFAULT_STORE,
+) -> None:
+    """List the aliases, with the version that each names."""
+    from listing2vec.store.store import Store
+
+    opened = Store(store)
+    names = opened.aliases()
+    if not names and not opened.versions():
+        opened.manifest()  # fails, with advice for an empty or mistyped store
+    if not names and not as_json:
+        print("There are no aliases. `listing2vec alias set NAME VERSION` creates one.")
+    print_records([{"alias": n, "version": Store(store, n).current()} for n in names], as_json)
