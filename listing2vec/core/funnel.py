@@ -1,5 +1,6 @@
 """Where each input row went."""
 
+from listing2vec.core import columns as c
 from listing2vec.core.record import Record
 
 
@@ -11,16 +12,29 @@ class RowCounts(Record):
     dropped: dict[str, int] = {}
     """Rows by reason, worded for a person: "duplicate", "unmapped event 'remove_from_cart'"."""
     events: dict[str, int] = {}
-    """Kept events by our type."""
+    """Kept events by our type. In a log they add up to `kept` plus `second_types`."""
+    second_types: int = 0
+    """Events beyond a row's first, where one value of theirs maps to several of our types."""
+
+    @property
+    def other_events(self) -> dict[str, int]:
+        """The events that sessions do not use, and ranking features do."""
+        return {kind: n for kind, n in self.events.items() if kind not in (c.CLICK, c.BOOK)}
 
 
 class SessionCounts(Record):
-    """What the session rules made of the kept events, before `min_count`."""
+    """What the session rules made of the kept events, before `min_count`.
+
+    Every click is in `clicks` or `clicks_dropped`, and every booking in `bookings` or
+    `bookings_lost`.
+    """
 
     sessions: int
     listings: int
     clicks: int
     bookings: int
+    late_bookings: int = 0
+    """How often a booking was also given to an earlier session that had clicked its listing."""
     clicks_dropped: dict[str, int] = {}
     bookings_lost: dict[str, int] = {}
 

@@ -1,7 +1,7 @@
 """Browsing sessions as flat arrays, in memory or mapped from a folder."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -34,17 +34,21 @@ class Sessions:
     """Time of each session's first event, in microseconds since 1970 UTC."""
     visitors: NDArray[np.int64] | None = None
     """A stable hash of each session's visitor. Without it, each session is its own visitor."""
+    ends: NDArray[np.int64] | None = None
+    """Time of each session's last event."""
+    booked_later: NDArray[np.int64] | None = None
+    """Beside `bookings.values`: the end of the later session that made the booking, or else -1."""
 
     @classmethod
     def open(cls, folder: Path) -> Self:
-        timed = (folder / "starts.npy").exists()
+        timed = ("starts", "visitors", "ends", "booked_later")
+        files = {name: folder / f"{name}.npy" for name in timed}
         return cls(
             listing_ids=json.loads((folder / IDS_FILE).read_bytes()),
             clicks=Ragged.open(folder, "clicks"),
             bookings=Ragged.open(folder, "bookings"),
             shown=Ragged.open(folder, "shown") if (folder / "shown.npy").exists() else None,
-            starts=mapped(folder / "starts.npy") if timed else None,
-            visitors=mapped(folder / "visitors.npy") if timed else None,
+            **{name: mapped(file) for name, file in files.items() if file.exists()},
         )
 
     def __len__(self) -> int:
@@ -52,14 +56,30 @@ class Sessions:
 
     def between(self, start: int, stop: int) -> Self:
         """Sessions `start` to `stop` over the same rows, without copying."""
-        return type(self)(
-            listing_ids=self.listing_ids,
+        return replace(
+            self,
             clicks=self.clicks.between(start, stop),
             bookings=self.bookings.between(start, stop),
             shown=None if self.shown is None else self.shown.between(start, stop),
             starts=None if self.starts is None else self.starts[start:stop],
             visitors=None if self.visitors is None else self.visitors[start:stop],
+            ends=None if self.ends is None else self.ends[start:stop],
         )
+
+    def before(self, stop: int) -> Self:
+        """The first `stop` sessions as they stood when the last of them ended.
+
+        Bookings that came later are left out, so training on these has seen nothing of the rest.
+        """
+        first = self.between(0, stop)
+        if first.ends is None or first.booked_later is None or not 0 < stop < len(self):
+            return first
+        offsets = first.bookings.offsets
+        booked_later = first.booked_later[offsets[0] : offsets[-1]]
+        known = booked_later < first.ends[-1]
+        known_before = np.append(0, np.cumsum(known))
+        bookings = Ragged(first.bookings.flat[known], known_before[offsets - offsets[0]])
+        return replace(first, bookings=bookings, booked_later=booked_later[known])
 
     def counts(self) -> NDArray[np.int64]:
         """Clicks plus bookings of each row."""

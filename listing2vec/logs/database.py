@@ -14,6 +14,9 @@ from listing2vec.core.settings import Settings
 
 Database = duckdb.DuckDBPyConnection
 
+_BYTES_A_THREAD = 200_000_000
+"""In a sort or a join, each thread holds about 125 MB that cannot spill. The rest is headroom."""
+
 
 @contextmanager
 def connect(settings: Settings, work: Path) -> Iterator[Database]:
@@ -24,7 +27,6 @@ def connect(settings: Settings, work: Path) -> Iterator[Database]:
         config={
             "autoinstall_known_extensions": False,
             "temp_directory": str(work / f"spill-{uuid4().hex}"),
-            "threads": usable_cpus(),
         }
     ) as database:
         database.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
@@ -34,6 +36,11 @@ def connect(settings: Settings, work: Path) -> Iterator[Database]:
             raise SettingsError(
                 f'Setting sessions.memory_limit = {limit!r}: write a size and a unit, as in "2GB".'
             ) from None
+        [(allowed,)] = database.execute(
+            "SELECT parse_formatted_bytes(current_setting('memory_limit'))"
+        ).fetchall()
+        threads = min(usable_cpus(), max(1, allowed // _BYTES_A_THREAD))
+        database.execute(f"SET threads = {threads}")
         try:
             yield database
         except duckdb.OutOfMemoryException:

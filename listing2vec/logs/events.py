@@ -102,13 +102,16 @@ def _finish(staging: Staging, patterns: Sequence[str]) -> EventLog:
                 step.advance()
     if not parts:
         raise _nothing_left(patterns, staging.read, dropped)
+    kept = sum(part.rows for part in parts)
+    events = sum((part.events for part in parts), Counter[str]())
     return EventLog(
         folder=staging.folder,
         rows=RowCounts(
             read=staging.read,
-            kept=sum(part.rows for part in parts),
+            kept=kept,
             dropped=dict(dropped.most_common()),
-            events=dict(sum((part.events for part in parts), Counter[str]()).most_common()),
+            events=dict(events.most_common()),
+            second_types=events.total() - kept,
         ),
         columns=[
             name

@@ -1,6 +1,5 @@
 """From a clean event log to sessions."""
 
-from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +15,9 @@ from listing2vec.core.progress import progress
 from listing2vec.core.settings import Settings
 from listing2vec.core.settings.sessions import SessionSettings
 from listing2vec.sessions import queries
-from listing2vec.sessions.engines import Engine, open_engine
-from listing2vec.sessions.rules import BOT, KEPT, ONE_LISTING, Rules
+from listing2vec.sessions.counts import count_sessions
+from listing2vec.sessions.engines import Engine, one_row, open_engine
+from listing2vec.sessions.rules import Rules
 from listing2vec.sessions.writer import SessionWriter
 
 
@@ -37,10 +37,16 @@ def apply_rules(engine: Engine, settings: SessionSettings) -> SessionCounts:
     """Leave the tables `sessions` and `vocabulary` in the engine."""
     with progress("Building sessions"):
         engine.keep("codes", queries.CODES)
-        rules = Rules(settings.gap_microseconds, settings.max_clicks)
+        rules = Rules(
+            gap=settings.gap_microseconds,
+            booking_window=settings.booking_window_microseconds,
+            max_clicks=settings.max_clicks,
+            max_listing_clicks=settings.max_listing_clicks,
+            max_visitor_clicks=settings.visitor_limit,
+        )
         engine.keep_sessions(queries.steps(settings.min_dwell_seconds), rules)
         engine.keep("vocabulary", queries.VOCABULARY)
-        return _count(engine, settings)
+        return count_sessions(engine, settings)
 
 
 def read_vocabulary(engine: Engine) -> pa.Table:
@@ -67,50 +73,28 @@ def _why_none(counts: SessionCounts) -> str:
     )
 
 
-def _count(engine: Engine, settings: SessionSettings) -> SessionCounts:
-    totals: dict[int, Counter[str]] = defaultdict(Counter)
-    for batch in engine.batches(queries.OUTCOMES):
-        totals |= {row["outcome"]: Counter(row) for row in batch.to_pylist()}
-    every = sum(totals.values(), Counter[str]())
-    reasons = {
-        ONE_LISTING: "in a session of one listing",
-        BOT: f"in a bot's session of over {settings.max_clicks} clicks",
-    }
-    clicks_dropped = {
-        f"dwell under {settings.min_dwell_seconds:g} s": every["short_clicks"],
-        "repeat of the previous click": every["repeated_clicks"],
-        **{reason: totals[outcome]["clicks"] for outcome, reason in reasons.items()},
-    }
-    bookings_lost = {reason: totals[outcome]["bookings"] for outcome, reason in reasons.items()}
-    return SessionCounts(
-        sessions=totals[KEPT]["sessions"],
-        listings=_one_row(engine, "SELECT count(*) AS n FROM vocabulary")["n"],
-        clicks=totals[KEPT]["clicks"],
-        bookings=totals[KEPT]["bookings"],
-        clicks_dropped=+Counter(clicks_dropped),
-        bookings_lost=+Counter(bookings_lost),
-    )
-
-
 def _write_sessions(engine: Engine, sessions: int, writer: SessionWriter) -> None:
     vocabulary = read_vocabulary(engine)
     rows = rows_by_code(vocabulary)
     writer.write_ids(vocabulary[c.LISTING_ID].to_pylist())
     lists = {name: writer.ragged(name) for name in ("clicks", "bookings")}
-    starts, visitors = writer.array("starts"), writer.array("visitors")
+    columns = {"starts": "opened", "ends": "closed", "visitors": "visitor_hash"}
+    arrays = {column: writer.array(name) for name, column in columns.items()}
+    booked_later = writer.array("booked_later")
     with progress("Writing sessions", sessions) as step:
         for batch in engine.batches(queries.SHARDS):
             for name, file in lists.items():
                 lengths = np.asarray(pc.list_value_length(batch[name]))
                 file.append(rows[batch[name].flatten()], np.cumsum(lengths) - lengths)
-            starts.append(np.asarray(batch["opened"]))
-            visitors.append(np.asarray(batch["visitor_hash"]))
+            for column, array in arrays.items():
+                array.append(np.asarray(batch[column]))
+            booked_later.append(np.asarray(batch["booked_later"].flatten()))
             step.advance(len(batch))
 
 
 def _write_shown(engine: Engine, sessions: int, gap: int, writer: SessionWriter) -> None:
     engine.keep("recent", queries.RECENT)
-    recent = _one_row(engine, "SELECT count(*) AS n, min(opened) AS earliest FROM recent")
+    recent = one_row(engine, "SELECT count(*) AS n, min(opened) AS earliest FROM recent")
     shown = writer.ragged("shown")
     shown.append_empty(sessions - recent["n"])
     started = 0
@@ -120,7 +104,3 @@ def _write_shown(engine: Engine, sessions: int, gap: int, writer: SessionWriter)
         shown.append(np.asarray(batch["listing_row"]), firsts)
         started += len(firsts)
     shown.append_empty(recent["n"] - started)
-
-
-def _one_row(engine: Engine, query: str) -> dict[str, int]:
-    return pa.Table.from_batches(engine.batches(query)).to_pylist()[0]

@@ -5,7 +5,7 @@ Each query reads `events`, or the results of those above it under their names in
 
 from listing2vec.core import columns as c
 from listing2vec.core.sessions import RECENT_SESSIONS
-from listing2vec.sessions.rules import KEPT
+from listing2vec.sessions.rules import COUNTS, KEPT
 
 _LAST_SEQUENCE = 2**63 - 1
 _IS_STEP = f"{c.EVENT} IN ('{c.CLICK}', '{c.BOOK}') AND {c.LISTING_ID} IS NOT NULL"
@@ -35,15 +35,19 @@ def steps(min_dwell_seconds: float) -> str:
     """
 
 
-OUTCOMES = """
+_SUMS = ", ".join(f"CAST(sum({name}) AS BIGINT) AS {name}" for name in COUNTS)
+OUTCOMES = f"SELECT outcome, count(*) AS sessions, {_SUMS} FROM sessions GROUP BY outcome"
+
+BUSIEST_VISITOR = """
     SELECT
-        outcome,
-        count(*) AS sessions,
-        CAST(sum(short_clicks) AS BIGINT) AS short_clicks,
-        CAST(sum(repeated_clicks) AS BIGINT) AS repeated_clicks,
-        CAST(sum(click_count) AS BIGINT) AS clicks,
-        CAST(sum(booking_count) AS BIGINT) AS bookings
-    FROM sessions GROUP BY outcome
+        max_by(visitor, clicks) AS visitor,
+        max(clicks) AS clicks,
+        CAST(sum(clicks) AS BIGINT) AS all_clicks,
+        count(*) AS visitors
+    FROM (
+        SELECT visitor, CAST(sum(click_count + excess_clicks) AS BIGINT) AS clicks
+        FROM sessions GROUP BY visitor
+    ) AS by_visitor
 """
 
 VOCABULARY = f"""
@@ -61,13 +65,15 @@ BY_VISITOR = f"""
 
 
 SHARDS = f"""
-    SELECT opened, visitor_hash, clicks, bookings FROM sessions WHERE outcome = {KEPT}
+    SELECT opened, closed, visitor_hash, clicks, bookings, booked_later
+    FROM sessions WHERE outcome = {KEPT}
     ORDER BY closed, arrival
 """
 
 RECENT = f"""
     SELECT *, row_number() OVER (ORDER BY closed, arrival) - 1 AS place FROM (
-        SELECT visitor, anonymous, opened, closed, arrival, booking_count FROM sessions
+        SELECT visitor, anonymous, opened, closed, arrival, booking_count + late_bookings AS booked
+        FROM sessions
         WHERE outcome = {KEPT} ORDER BY closed DESC, arrival DESC LIMIT {RECENT_SESSIONS}
     ) AS latest
 """
@@ -83,7 +89,7 @@ def shown(earliest: int, gap: int) -> str:
             SELECT place, {c.EVENT}, {c.LISTING_ID}, {c.IMPRESSIONS}
             FROM events AS e JOIN recent
                 ON e.{c.VISITOR} = recent.visitor AND ({c.USER_ID} IS NULL) = anonymous
-            WHERE booking_count > 0
+            WHERE booked > 0
                 AND ({c.EVENT} = '{c.IMPRESSION}' OR {c.IMPRESSIONS} IS NOT NULL)
                 AND {c.TIMESTAMP} >= timestamp_micros({earliest - gap})
                 AND unix_micros({c.TIMESTAMP}) BETWEEN opened - {gap} AND closed

@@ -1,6 +1,7 @@
 """The session rules, over batches of clicks and bookings that an engine has put in order.
 
-Spark sends this module to its executors by value, so it imports nothing from this package.
+A click or a booking is a "step". Spark sends this module to its executors by value, so it imports
+nothing from this package.
 """
 
 from collections.abc import Iterable, Iterator
@@ -12,6 +13,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pandas.util import hash_array
 
+Bools = NDArray[np.bool_]
+Ints = NDArray[np.int64]
+
 ORDER = ("visitor_key", "time")
 """How an engine orders the steps. Two integers sort much faster than the full order.
 
@@ -20,8 +24,21 @@ sessions, but would never be merged, since sessions are cut on the visitor itsel
 """
 _TIE_BREAKERS = ("sequence", "booking", "arrival")
 
-KEPT, ONE_LISTING, BOT = range(3)
+KEPT, ONE_LISTING, BOT, OVER_VISITOR_LIMIT = range(4)
 
+COUNTS = (
+    # These four are dropped. The last two are those over the limit on one listing.
+    "short_clicks",
+    "repeated_clicks",
+    "excess_clicks",
+    "excess_bookings",
+    # These two are what is left, whether or not the session is kept.
+    "click_count",
+    "booking_count",
+    "tied_clicks",  # clicks that nothing but their place in the file puts after the one before
+    "late_bookings",  # bookings that the session was given by later sessions
+    "passed_bookings",  # bookings of its own that it gave to earlier sessions
+)
 SESSION_SCHEMA = pa.schema(
     [
         ("visitor", pa.string()),
@@ -34,107 +51,182 @@ SESSION_SCHEMA = pa.schema(
         ("sequence", pa.int64()),
         ("arrival", pa.int64()),
         ("outcome", pa.int8()),
-        ("short_clicks", pa.int64()),
-        ("repeated_clicks", pa.int64()),
-        ("click_count", pa.int64()),
-        ("booking_count", pa.int64()),
+        *((name, pa.int64()) for name in COUNTS),
         # Listing codes; empty unless the session is kept.
         ("clicks", pa.list_(pa.int32())),
         ("bookings", pa.list_(pa.int32())),
+        # For each late booking, when the session that made it closed; -1 for the session's own.
+        ("booked_later", pa.list_(pa.int64())),
     ]
 )
+
+
+class _Steps:
+    """All the steps of some visitors, in order and cut into sessions."""
+
+    def __init__(self, rows: pa.RecordBatch, gap: int) -> None:
+        self.rows = rows = _ties_broken(rows)
+        self.time, self.sequence, self.code, self.booking, self.short = (
+            np.asarray(rows[name]) for name in ("time", "sequence", "code", "booking", "short")
+        )
+        other_id = np.asarray(pc.not_equal(rows["visitor"][1:], rows["visitor"][:-1]))
+        new_visitor = other_id | np.diff(rows["anonymous"])
+        paused = np.diff(self.time) > gap
+        click_after_booking = self.booking[:-1] & ~self.booking[1:]
+        starts = np.append(True, new_visitor | paused | click_after_booking)
+        self.firsts = np.flatnonzero(starts)
+        self.closed = self.time[np.append(self.firsts[1:], len(rows)) - 1]
+        self.session = np.cumsum(starts) - 1
+        self.visitor = np.cumsum(np.append(False, new_visitor))
+        self.pair = self.visitor * (int(self.code.max()) + 1) + self.code
+        """One number for each visitor and listing."""
+
+    def count(self, among: Bools | Ints) -> Ints:
+        """How many of these steps each session has."""
+        return np.bincount(self.session[among], minlength=len(self.firsts))
+
+    def successive(self, among: Bools) -> tuple[Ints, Ints]:
+        """Those of the steps that another of them follows in one session, and their followers."""
+        steps = np.flatnonzero(among)
+        follows = self.session[steps[:-1]] == self.session[steps[1:]]
+        return steps[:-1][follows], steps[1:][follows]
+
+    def without_repeats(self, among: Bools) -> Bools:
+        earlier, later = self.successive(among)
+        left = among.copy()
+        left[later[(self.code[earlier] == self.code[later]) & ~self.booking[later]]] = False
+        return left
+
+    def varied(self, among: Bools) -> Bools:
+        """Which sessions have two different listings among these steps."""
+        earlier, later = self.successive(among)
+        return self.count(later[self.code[earlier] != self.code[later]]) > 0
 
 
 @dataclass(frozen=True)
 class Rules:
     gap: int
     """In microseconds, as all times here."""
+    booking_window: int
     max_clicks: int
+    max_listing_clicks: int
+    max_visitor_clicks: int
 
-    def __call__(self, steps: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def __call__(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """A row for every session, kept or not, by visitor and start."""
-        unfinished = None
-        for batch in filter(len, steps):
-            joined = batch if unfinished is None else pa.concat_batches([unfinished, batch])
-            moments = _moments(joined)
-            joined = _ties_broken(joined, moments)
-            firsts = self._firsts(joined)
-            # The next batch may add to the last moment, and so move any start within it.
-            settled = firsts[(moments[firsts] < moments[-1]) | (firsts == 0)]
-            if len(settled) > 1:
-                yield self._sessions(joined[: settled[-1]], settled[:-1])
-            unfinished = joined[settled[-1] :]
-        if unfinished is not None:
-            yield self._sessions(unfinished, self._firsts(unfinished))
+        waiting: list[pa.RecordBatch] = []
+        for batch in filter(len, batches):
+            # The next batch may have more steps of this one's last visitor.
+            keys = np.asarray(batch["visitor_key"])
+            if border := int(np.argmax(keys == keys[-1])):
+                yield self._sessions(pa.concat_batches([*waiting, batch[:border]]))
+                waiting = []
+            waiting.append(batch[border:])
+        if waiting:
+            yield self._sessions(pa.concat_batches(waiting))
 
-    def _firsts(self, steps: pa.RecordBatch) -> NDArray[np.int64]:
-        """Where each session starts."""
-        visitor, booking = steps["visitor"], np.asarray(steps["booking"])
-        new_visitor = np.asarray(pc.not_equal(visitor[1:], visitor[:-1]))
-        new_visitor = new_visitor | np.diff(steps["anonymous"])
-        paused = np.diff(steps["time"]) > self.gap
-        click_after_booking = booking[:-1] & ~booking[1:]
-        return np.flatnonzero(np.append(True, new_visitor | paused | click_after_booking))
+    def _sessions(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        steps = _Steps(rows, self.gap)
+        booking, session = steps.booking, steps.session
+        left = steps.without_repeats(~steps.short)
+        bot = steps.count(left & ~booking) > self.max_clicks
+        excess = self._excess(steps, left & (steps.varied(left) & ~bot)[session])
+        left = steps.without_repeats(left & ~excess)
+        outcome = np.select([bot, ~steps.varied(left)], [BOT, ONE_LISTING], KEPT)
+        outcome[self._over_visitor_limit(steps, left, outcome == KEPT)] = OVER_VISITOR_LIMIT
 
-    def _sessions(self, steps: pa.RecordBatch, firsts: NDArray[np.int64]) -> pa.RecordBatch:
-        time, code, booking, short = (
-            np.asarray(steps[name]) for name in ("time", "code", "booking", "short")
+        kept = left & (outcome == KEPT)[session]
+        clicks, own = np.flatnonzero(kept & ~booking), np.flatnonzero(kept & booking)
+        # A booking that is alone in its session still counts for the browsing that led to it.
+        givers = left & booking & np.isin(outcome, [KEPT, ONE_LISTING])[session]
+        receivers, late = self._late_bookings(steps, clicks, np.flatnonzero(givers))
+        owners = np.append(session[own], session[receivers])
+        by_session = np.argsort(owners, kind="stable")
+        bookings = steps.code[np.append(own, late)][by_session]
+        booked_later = np.append(np.full(len(own), -1), steps.closed[session[late]])[by_session]
+        booked = steps.count(own) + steps.count(receivers)
+
+        earlier, later = steps.successive(kept & ~booking)
+        tied = (steps.time[earlier] == steps.time[later]) & (
+            steps.sequence[earlier] == steps.sequence[later]
         )
-        lengths = np.diff(firsts, append=len(steps))
-        session = np.repeat(np.arange(len(firsts)), lengths)
+        first = steps.rows.take(steps.firsts)
+        hashes = hash_array(np.asarray(first["visitor"]), categorize=False)
+        columns = {
+            **{name: first[name] for name in ("visitor", "anonymous", "sequence", "arrival")},
+            "visitor_hash": hashes.view(np.int64),
+            "opened": first["time"],
+            "closed": steps.closed,
+            "outcome": outcome,
+            "short_clicks": steps.count(steps.short),
+            "repeated_clicks": steps.count(~(steps.short | excess | left)),
+            "excess_clicks": steps.count(excess & ~booking),
+            "excess_bookings": steps.count(excess & booking),
+            "click_count": steps.count(left & ~booking),
+            "booking_count": steps.count(left & booking),
+            "tied_clicks": steps.count(later[tied]),
+            "late_bookings": steps.count(receivers),
+            "passed_bookings": steps.count(np.unique(late)),
+            "clicks": _lists(steps.code[clicks], steps.count(clicks)),
+            "bookings": _lists(bookings, booked),
+            "booked_later": _lists(booked_later, booked),
+        }
+        return pa.record_batch(columns, SESSION_SCHEMA)
 
-        def count(among: NDArray[np.bool_] | NDArray[np.int64]) -> NDArray[np.int64]:
-            return np.bincount(session[among], minlength=len(firsts))
+    def _excess(self, steps: _Steps, among: Bools) -> Bools:
+        """A visitor's clicks on one listing before the latest that count, and so for bookings."""
+        limit, places = self.max_listing_clicks, np.flatnonzero(among)
+        groups = 2 * steps.pair[places] + steps.booking[places]
+        order = np.argsort(groups, kind="stable")
+        followed_by_enough = groups[order[:-limit]] == groups[order[limit:]]
+        excess = np.zeros(len(among), bool)
+        excess[places[order[:-limit][followed_by_enough]]] = True
+        return excess
 
-        remaining = np.flatnonzero(~short)
-        earlier, later = remaining[:-1], remaining[1:]
-        follows = session[earlier] == session[later]
-        moves = code[earlier] != code[later]
-        repeated = later[follows & ~moves & ~booking[later]]
-        click = ~booking & ~short
-        click[repeated] = False
-        clicks, bookings = count(click), count(booking)
-        outcome = np.select(
-            [clicks > self.max_clicks, count(later[follows & moves]) == 0], [BOT, ONE_LISTING], KEPT
+    def _over_visitor_limit(self, steps: _Steps, left: Bools, kept: Bools) -> Bools:
+        """The sessions that are followed by too many steps of their visitor, counting their own."""
+        sizes = steps.count(left) * kept
+        visitors = steps.visitor[steps.firsts]
+        through = np.cumsum(sizes)
+        visitor_end = through[np.searchsorted(visitors, visitors, "right") - 1]
+        return kept & (visitor_end - through + sizes > self.max_visitor_clicks)
+
+    def _late_bookings(self, steps: _Steps, clicks: Ints, bookings: Ints) -> tuple[Ints, Ints]:
+        """Clicks whose listing their visitor booked in a later session, and those bookings.
+
+        A session gets each booking once, and its bookings are in order of time.
+        """
+        pairs = np.unique(steps.pair[bookings])
+        clicks = clicks[np.isin(steps.pair[clicks], pairs)]
+        both = np.sort(np.append(clicks, bookings))
+        both = both[np.argsort(steps.pair[both], kind="stable")]
+        # Now each visitor's steps on one listing are together, so a click's booking is the next.
+        at_click, at_booking = (np.flatnonzero(steps.booking[both] == b) for b in (False, True))
+        following = np.searchsorted(at_booking, at_click)
+        followed = following < len(at_booking)
+        click, booking = both[at_click[followed]], both[at_booking[following[followed]]]
+        late = (
+            (steps.pair[click] == steps.pair[booking])
+            & (steps.session[click] != steps.session[booking])
+            & (steps.time[booking] - steps.time[click] <= self.booking_window)
         )
-        kept = outcome == KEPT
-        visitor = steps["visitor"].take(firsts)
-        return pa.record_batch(
-            {
-                "visitor": visitor,
-                "anonymous": steps["anonymous"].take(firsts),
-                "visitor_hash": hash_array(np.asarray(visitor), categorize=False).view(np.int64),
-                "opened": time[firsts],
-                "closed": time[firsts + lengths - 1],
-                "sequence": steps["sequence"].take(firsts),
-                "arrival": steps["arrival"].take(firsts),
-                "outcome": outcome,
-                "short_clicks": count(short),
-                "repeated_clicks": count(repeated),
-                "click_count": clicks,
-                "booking_count": bookings,
-                "clicks": _lists(code[click & kept[session]], clicks * kept),
-                "bookings": _lists(code[booking & kept[session]], bookings * kept),
-            },
-            SESSION_SCHEMA,
-        )
+        click, booking = click[late], booking[late]
+        once = np.unique(steps.session[click] * len(steps.rows) + booking, return_index=True)[1]
+        return click[once], booking[once]
 
 
-def _moments(steps: pa.RecordBatch) -> NDArray[np.int64]:
-    """Number the runs of steps that `ORDER` leaves tied."""
+def _ties_broken(steps: pa.RecordBatch) -> pa.RecordBatch:
+    """The steps in their full order, where `ORDER` left runs of them tied."""
     key, time = (np.asarray(steps[name]) for name in ORDER)
-    return np.cumsum(np.append(False, (key[1:] != key[:-1]) | (time[1:] != time[:-1])))
-
-
-def _ties_broken(steps: pa.RecordBatch, moments: NDArray[np.int64]) -> pa.RecordBatch:
-    tied = np.flatnonzero(np.bincount(moments)[moments] > 1)
+    runs = np.cumsum(np.append(False, (key[1:] != key[:-1]) | (time[1:] != time[:-1])))
+    tied = np.flatnonzero(np.bincount(runs)[runs] > 1)
     if not len(tied):
         return steps
-    keys = [moments[tied], *(np.asarray(steps[name])[tied] for name in _TIE_BREAKERS)]
+    keys = [runs[tied], *(np.asarray(steps[name])[tied] for name in _TIE_BREAKERS)]
     order = np.arange(len(steps))
     order[tied] = tied[np.lexsort(keys[::-1])]
     return steps.take(order)
 
 
-def _lists(values: NDArray[np.int32], lengths: NDArray[np.int64]) -> pa.ListArray:
+def _lists(values: NDArray[np.integer], lengths: Ints) -> pa.ListArray:
     return pa.ListArray.from_arrays(np.append(0, np.cumsum(lengths)).astype(np.int32), values)

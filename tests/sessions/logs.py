@@ -1,8 +1,9 @@
 """Random event logs, and the session rules written the slow and obvious way."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from itertools import groupby
+from math import inf
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,6 +14,7 @@ from listing2vec.core.funnel import RowCounts
 from listing2vec.core.sessions import Sessions
 
 SECOND = 1_000_000
+DAY = 86_400 * SECOND
 GAP = 1800 * SECOND
 LISTINGS = ["A", "B", "b", "007", "7", "東京"]
 
@@ -87,22 +89,61 @@ def read_sessions(folder):
     ]
 
 
-def obvious_sessions(events, max_clicks=500):
+def obvious_sessions(events, max_clicks=500, on_listing=10, in_all=1000, window=7 * DAY):
     """The sessions of a log without duplicates, in order of their last event."""
     events = [row | {"arrival": n} for n, row in enumerate(events)]
-    kept = []
-    for run in _runs(events):
-        seen = [e for e in run if e["event"] == "click" and not _is_short(e)]
-        clicks = [listing for listing, _ in groupby(e["listing_id"] for e in seen)]
-        bookings = [e["listing_id"] for e in run if e["event"] == "book"]
-        if len({*clicks, *bookings}) >= 2 and len(clicks) <= max_clicks:
-            kept.append((run, Session(run[0]["timestamp"], clicks, bookings)))
+    kept, bookings, on_listings, totals = [], [], Counter(), Counter()
+    for run in reversed(_runs(events)):
+        who = _who(run[0])
+        steps = _without_repeats([e for e in run if e["event"] == "book" or not _is_short(e)])
+        if len(_listings(steps, "click")) > max_clicks:
+            continue
+        if _is_varied(steps):
+            for step in steps[::-1]:
+                on_listings[key := (who, step["event"], step["listing_id"])] += 1
+                if on_listings[key] > on_listing:
+                    steps.remove(step)
+            steps = _without_repeats(steps)
+        if _is_varied(steps):
+            totals[who] += len(steps)
+            if totals[who] > max(in_all, max_clicks + 1):
+                continue
+            own = _listings(steps, "book")
+            late = _late(steps, [b for b in bookings if _who(b) == who], window)
+            booked = own + [listing for listing in late if listing not in own]
+            kept.append((run, Session(run[0]["timestamp"], _listings(steps, "click"), booked)))
+        bookings = [step for step in steps if step["event"] == "book"] + bookings
     known = {listing for _, session in kept for listing in session.clicks + session.bookings}
     for run, session in kept:
         if session.bookings:
             session.shown = sorted(_shown(run, events) & known)
     kept.sort(key=lambda pair: (pair[0][-1]["timestamp"], pair[0][0]["arrival"]))
     return [session for _, session in kept]
+
+
+def _listings(steps, kind):
+    return [step["listing_id"] for step in steps if step["event"] == kind]
+
+
+def _is_varied(steps):
+    return len({step["listing_id"] for step in steps}) > 1
+
+
+def _without_repeats(steps):
+    return [
+        step
+        for before, step in zip([{}, *steps], steps, strict=False)
+        if step["event"] == "book" or step["listing_id"] != before.get("listing_id")
+    ]
+
+
+def _late(steps, later_bookings, window):
+    clicked = {step["listing_id"]: step["timestamp"] for step in steps if step["event"] == "click"}
+    return dict.fromkeys(
+        booking["listing_id"]
+        for booking in later_bookings
+        if booking["timestamp"] - clicked.get(booking["listing_id"], -inf) <= window
+    )
 
 
 def _who(row):
@@ -115,7 +156,7 @@ def _is_short(row):
 
 def _runs(events):
     def order(row):
-        sequence = float("inf") if row.get("sequence") is None else row["sequence"]
+        sequence = inf if row.get("sequence") is None else row["sequence"]
         return _who(row), row["timestamp"], sequence, row["event"] == "book", row["arrival"]
 
     runs = []

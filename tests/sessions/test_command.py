@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from listing2vec.cli.app import app
 from listing2vec.core.settings import load_settings
+from listing2vec.logs.database import connect
 from listing2vec.logs.events import read_events
 from listing2vec.sessions.build import build_sessions
 from listing2vec.simulator import simulate
@@ -84,6 +85,15 @@ def test_the_stored_sessions_do_not_depend_on_threads(tmp_path, monkeypatch):
     assert stored[0] == stored[1]
 
 
+def test_many_cores_fit_in_a_small_memory_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr("listing2vec.logs.database.usable_cpus", lambda: 64)
+    threads = {}
+    for limit in ("100MB", "500MB", "2GB", "100GB"):
+        with connect(load_settings(None, [f"sessions.memory_limit={limit}"]), tmp_path) as database:
+            [(threads[limit],)] = database.sql("SELECT current_setting('threads')").fetchall()
+    assert threads == {"100MB": 1, "500MB": 2, "2GB": 9, "100GB": 64}
+
+
 def test_a_session_runs_across_midnight_and_across_files(tmp_path):
     write(tmp_path / "monday.csv", ["u,A,2024-03-04 23:55:00"])
     write(tmp_path / "tuesday.csv", ["u,B,2024-03-05 00:05:00"])
@@ -134,6 +144,19 @@ def test_a_row_may_be_both_a_click_and_a_booking(tmp_path):
     assert (session["listings"], session["booked"]) == (["A", "B"], ["B"])
 
 
+def test_the_funnel_adds_up_for_every_type_of_event(tmp_path):
+    kinds = ["view", "clickout", "view", "impression", "wishlist", "inquiry", "reject", "reject"]
+    rows = [f"u,L{n},{TEN + n},{kind}" for n, kind in enumerate(kinds)]
+    path = write(tmp_path / "a.csv", rows, "user_id,listing_id,timestamp,event")
+    types = ", ".join(f'{kind} = "{kind}"' for kind in kinds[3:7])
+    types = f'events.types={{click = ["view", "clickout"], book = "clickout", {types}}}'
+    lines = run(path, "--set", types)[1].splitlines()
+    names = [line.rsplit(maxsplit=1)[0].strip() for line in lines]
+    kept, sessions = names.index("rows kept"), names.index("sessions")
+    rows_kept, second_events, *events = (int(line.split()[-1]) for line in lines[kept:sessions])
+    assert (rows_kept, second_events, sum(events)) == (8, 1, 9)
+
+
 def test_a_sessions_file_is_printed_as_given(tmp_path):
     path = write(tmp_path / "a.txt", ["c"], header="a a b")
     assert clicks(path, "--set", "events.format=sessions") == [["a", "a", "b"], ["c"]]
@@ -152,5 +175,5 @@ def test_a_real_shop_log(real_data):
         *("--set", f'events.columns={{{columns}, session_id = "user_session"}}'),
         *("--set", 'events.types={click = ["view", "cart"], book = ["purchase"]}'),
     )
-    assert len(sessions) == 28_355
-    assert sum(bool(session["booked"]) for session in sessions) == 912
+    assert len(sessions) == 28_327
+    assert sum(bool(session["booked"]) for session in sessions) == 1025

@@ -27,15 +27,26 @@ def build(events, folder, *overrides):
 
 
 @settings(max_examples=50)
-@given(random_events(), st.sampled_from([3, 500]), st.sampled_from([1, 3, 1000]))
+@given(
+    random_events(),
+    st.sampled_from([3, 500]),
+    st.sampled_from([1, 2, 10]),
+    st.sampled_from([1, 7]),
+    st.sampled_from([1, 3, 1000]),
+)
 def test_agrees_with_the_obvious_rules_wherever_batches_are_cut(
-    tmp_path_factory, events, max_clicks, batch_rows
+    tmp_path_factory, events, max_clicks, on_listing, window_hours, batch_rows
 ):
-    expected = obvious_sessions(events, max_clicks)
+    expected = obvious_sessions(events, max_clicks, on_listing, 6, window_hours * 3600 * SECOND)
     assume(expected)
     with mock.patch("listing2vec.sessions.engines.duckdb._BATCH_ROWS", batch_rows):
         sessions, counts = build(
-            events, tmp_path_factory.mktemp("random"), f"sessions.max_clicks={max_clicks}"
+            events,
+            tmp_path_factory.mktemp("random"),
+            f"sessions.max_clicks={max_clicks}",
+            f"sessions.max_listing_clicks={on_listing}",
+            "sessions.max_visitor_clicks=6",
+            f"sessions.booking_window_days={window_hours / 24}",
         )
 
     assert sessions == expected
@@ -74,6 +85,79 @@ def test_a_booking_ends_its_session_and_brings_the_search_results(tmp_path):
         Session(10 * SECOND, ["A"], ["B"], shown=["A", "C"]),
         Session(20 * SECOND, ["C", "A"], []),
     ]
+
+
+DAY = 86_400
+
+
+def browsing(listings, start, user="u"):
+    return [event(listing, start + n, user=user) for n, listing in enumerate(listings)]
+
+
+def test_a_late_booking_reaches_the_sessions_that_clicked_its_listing(tmp_path):
+    events = [
+        *browsing("CD", 0),  # too long ago
+        *browsing("ABC", 7 * DAY),
+        *browsing("AB", 8 * DAY),
+        *browsing("AC", 8 * DAY, user="v"),
+        event("C", 9 * DAY, "book"),
+        event("Z", 10 * DAY, "book"),
+    ]
+    sessions, counts = build(events, tmp_path)
+    assert [session.bookings for session in sessions] == [[], ["C"], [], []]
+    assert (counts.bookings, counts.late_bookings) == (1, 1)
+    assert counts.bookings_lost == {"in a session of one listing": 1}
+    _, counts = build(events, tmp_path / "off", "sessions.booking_window_days=0")
+    assert counts.bookings == 0
+
+
+def test_a_booking_in_the_held_out_period_does_not_reach_training(tmp_path):
+    events = [*browsing("ABC", 0), event("A", DAY, "book"), *browsing("XY", 2 * DAY, user="v")]
+    events += [event("Y", 2 * DAY + 5, "book", user="v"), event("C", 3 * DAY, "book")]
+    build([*events, *browsing("XY", 4 * DAY)], tmp_path)
+    sessions = Sessions.open(tmp_path / "out")
+
+    def booked(part):
+        return [[part.listing_ids[row] for row in part.bookings[n]] for n in range(len(part))]
+
+    assert booked(sessions) == booked(sessions.before(3)) == [["A", "C"], ["Y"], []]
+    assert booked(sessions.before(2)) == [["A"], ["Y"]]
+    assert booked(sessions.before(2).before(1)) == [[]]
+
+
+@pytest.mark.parametrize(("length", "promoted"), [(400, 1), (2, 1), (400, 40)])
+def test_one_visitor_counts_for_only_so_much(tmp_path, length, promoted):
+    events = browsing("AB", 0, user="ordinary")
+    for n in range(8000):
+        listing = f"T{n // 2 % promoted}" if n % 2 else f"L{n}"
+        events.append(event(listing, n // length * 3600 + n % length))
+    _, counts = build(events, tmp_path)
+    sessions = Sessions.open(tmp_path / "out")
+    assert sessions.counts().max() == 10
+    assert counts.clicks <= 1002
+    assert counts.clicks + sum(counts.clicks_dropped.values()) == 8002
+    assert (
+        counts.clicks_dropped["past a visitor's latest 10 on one listing"] == 4000 - 10 * promoted
+    )
+
+
+def test_an_id_that_is_many_people_is_named_but_not_in_a_warning(tmp_path, caplog):
+    caplog.set_level("INFO")
+    people = [row for n in range(100) for row in browsing("AB", n, user=f"u{n}")]
+    build(people, tmp_path / "people")
+    assert "visitor" not in caplog.text
+    build(people + browsing(map(str, range(150)), 0, user="guest"), tmp_path / "crowd")
+    info, warning = [r.getMessage() for r in caplog.records if "visitor" in r.getMessage()]
+    assert "'guest'" in info
+    assert "guest" not in warning
+    assert "150 of the 350 clicks" in warning
+
+
+def test_times_too_coarse_to_order_clicks_are_named_unless_a_sequence_orders_them(tmp_path, caplog):
+    build([event(x, 0, sequence=n) for n, x in enumerate("ABC")], tmp_path / "ordered")
+    assert not caplog.text
+    build([event(x, 0) for x in "ABC"], tmp_path / "tied")
+    assert "2 of 2 clicks have the same time" in caplog.text
 
 
 def test_only_recent_sessions_keep_their_search_results(tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given, settings
@@ -11,11 +12,12 @@ from listing2vec.core.errors import Listing2VecError, SettingsError
 from listing2vec.core.settings import load_settings
 from listing2vec.logs.events import read_events
 from listing2vec.sessions.build import build_sessions
-from listing2vec.sessions.engines.spark import spark_session
+from listing2vec.sessions.engines.spark import spark_engine, spark_session
 from listing2vec.simulator import simulate
 from tests.sessions.logs import event, obvious_sessions, random_events, read_sessions, write_log
 
 SPARK = "sessions.engine=spark"
+LIMITS = ["sessions.max_clicks=4", "sessions.max_listing_clicks=2", "sessions.max_visitor_clicks=6"]
 QUICK_JVM = "'-XX:TieredStopAtLevel=1 -XX:+UseSerialGC'"
 
 
@@ -67,9 +69,10 @@ def test_random_logs_with_ties_gaps_bookings_and_duplicates(cluster, tmp_path):
         for row in log
     ]
     log = write_log(events, tmp_path / "it's [1]" / "log")
-    counts = build_on_both(log, tmp_path / "it's [1]", "sessions.max_clicks=4").sessions
-    assert read_sessions(tmp_path / "it's [1]" / "spark") == obvious_sessions(events, max_clicks=4)
-    assert (len(counts.clicks_dropped), len(counts.bookings_lost)) == (4, 2)
+    counts = build_on_both(log, tmp_path / "it's [1]", *LIMITS).sessions
+    assert read_sessions(tmp_path / "it's [1]" / "spark") == obvious_sessions(events, 4, 2, 6)
+    assert (len(counts.clicks_dropped), len(counts.bookings_lost)) == (6, 4)
+    assert counts.late_bookings
 
 
 @pytest.mark.slow
@@ -82,6 +85,33 @@ def test_a_log_delivered_twice_through_a_shared_folder(cluster, tmp_path):
     assert funnel.rows.dropped == {"duplicate": 30_000}
     assert funnel.sessions.bookings > 100
     assert not any((tmp_path / "shared").iterdir())
+
+
+@pytest.mark.slow
+def test_a_callers_session_on_another_thread_is_left_running_and_its_settings_hold(cluster):
+    def setting():
+        with spark_session("local[1]") as spark:
+            return spark.conf.get("spark.sql.shuffle.partitions")
+
+    callers = type(cluster).builder.getOrCreate()
+    callers.conf.set("spark.sql.shuffle.partitions", "2")
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(setting).result() == "2"
+    callers.conf.set("spark.sql.shuffle.partitions", "3")
+    assert callers.range(3).count() == 3
+
+
+@pytest.mark.slow
+def test_executors_of_another_user_can_read_the_log_and_write_results(cluster, tmp_path):
+    log = write_log([event("A", 0)], tmp_path / "log")
+    log.folder.chmod(0o700)
+    (shared := tmp_path / "shared").mkdir()
+    shared.chmod(0o770)
+    settings = load_settings(None, [SPARK, f"sessions.shared_folder={shared}"])
+    with spark_engine(log, settings, tmp_path) as engine:
+        engine.keep("copy", "SELECT * FROM events")
+        modes = [path.stat().st_mode & 0o777 for path in (engine.folder, *engine.folder.iterdir())]
+    assert sorted(modes) == [0o755, 0o770, 0o777]
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Protocol
+from typing import Any, Protocol
 
 import pyarrow as pa
 
@@ -26,6 +26,10 @@ class Engine(Protocol):
 
     def batches(self, query: str) -> Iterator[pa.RecordBatch]:
         """A query's result in order, without holding it in memory."""
+
+
+def one_row(engine: Engine, query: str) -> dict[str, Any]:
+    return pa.Table.from_batches(engine.batches(query)).to_pylist()[0]
 
 
 @contextmanager

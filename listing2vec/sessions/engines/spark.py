@@ -28,6 +28,11 @@ if TYPE_CHECKING:
     from pyspark.sql.types import StructType
 
 _NAME = "listing2vec"
+_OPEN_FOLDERS = {"fs.permissions.umask-mode": "000", "fs.file.impl.disable.cache": "true"}
+"""The driver makes each output folder, and executors of another user must write in it.
+
+The folder that holds them all limits who can. A cached file system would keep its old mask.
+"""
 
 
 @dataclass(frozen=True)
@@ -85,7 +90,7 @@ def spark_engine(events: EventLog, settings: Settings, scratch: Path) -> Iterato
             folder = Path(name).resolve()
             # Executors may run as another user of the folder's group.
             shutil.copymode(folder.parent, folder)
-            log = shutil.copytree(events.folder, folder / "events") if shared else events.folder
+            log = _copied(events.folder, folder / "events") if shared else events.folder
             engine = SparkEngine(spark, folder)
             engine.read("events", Path(log).resolve(), from_arrow_schema(EVENT_SCHEMA))
             yield engine
@@ -96,6 +101,15 @@ def spark_engine(events: EventLog, settings: Settings, scratch: Path) -> Iterato
             "later, and that every executor has NumPy, pandas and PyArrow and can write to "
             "sessions.shared_folder."
         ) from error
+
+
+def _copied(log: Path, folder: Path) -> Path:
+    """A copy that whoever may enter the parent folder may read."""
+    shutil.copytree(log, folder)
+    folder.chmod(0o755)
+    for file in folder.iterdir():
+        file.chmod(0o644)
+    return folder
 
 
 def check_spark(settings: Settings) -> None:
@@ -122,16 +136,29 @@ def check_spark(settings: Settings) -> None:
 @contextmanager
 def spark_session(master: str) -> Iterator["SparkSession"]:
     """A session with tables of its own, on the caller's cluster if one is already running."""
+    from pyspark import SparkContext
     from pyspark.sql import SparkSession
 
-    if running := SparkSession.getActiveSession():
-        yield running.newSession()
+    builder = SparkSession.Builder()
+    # An active session is known only to its own thread, whereas a process has one context.
+    if SparkContext._active_spark_context is not None:
+        yield _session_like(builder.getOrCreate())
         return
-    builder = SparkSession.Builder().appName(_NAME).master(master)
+    builder.appName(_NAME).master(master)
     builder.config("spark.ui.showConsoleProgress", "false").config("spark.log.level", "ERROR")
     if master.startswith("local"):
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         builder.config("spark.ui.enabled", "false")
     with builder.getOrCreate() as spark:
-        yield spark
+        yield _session_like(spark)
+
+
+def _session_like(parent: "SparkSession") -> "SparkSession":
+    """A new session has the context's settings, and lacks those that its parent set since."""
+    session = parent.newSession()
+    initial = session.conf.getAll
+    for name, value in (parent.conf.getAll | _OPEN_FOLDERS).items():
+        if initial.get(name) != value:
+            session.conf.set(name, value)
+    return session

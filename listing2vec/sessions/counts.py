@@ -1,0 +1,80 @@
+"""What the session rules kept and dropped, and the faults of a log that this shows."""
+
+import logging
+from collections import Counter, defaultdict
+
+from listing2vec.core.funnel import SessionCounts
+from listing2vec.core.settings.sessions import SessionSettings
+from listing2vec.sessions import queries
+from listing2vec.sessions.engines import Engine, one_row
+from listing2vec.sessions.rules import BOT, KEPT, ONE_LISTING, OVER_VISITOR_LIMIT
+
+logger = logging.getLogger(__name__)
+
+# In public logs timed to the second, under a tenth of successive clicks share their time.
+_COARSE_SHARE = 0.25
+# One id is taken for a crowd when it has this many clicks, this share of all the clicks, and this
+# many times as many as the average other visitor. In public logs no visitor has 1% of the clicks.
+_CROWD_CLICKS, _CROWD_SHARE, _CROWD_FACTOR = 100, 0.05, 10
+
+
+def count_sessions(engine: Engine, settings: SessionSettings) -> SessionCounts:
+    """Sum up the engine's table `sessions`, and warn of coarse times and of shared ids."""
+    totals: dict[int, Counter[str]] = defaultdict(Counter)
+    for batch in engine.batches(queries.OUTCOMES):
+        totals |= {row["outcome"]: Counter(row) for row in batch.to_pylist()}
+    every, kept = sum(totals.values(), Counter[str]()), totals[KEPT]
+    on_one_listing = f"past a visitor's latest {settings.max_listing_clicks:,} on one listing"
+    reasons = {
+        ONE_LISTING: "in a session of one listing",
+        BOT: f"in a bot's session of over {settings.max_clicks} clicks",
+        OVER_VISITOR_LIMIT: f"past a visitor's latest {settings.visitor_limit:,} clicks",
+    }
+    clicks_dropped = {
+        f"dwell under {settings.min_dwell_seconds:g} s": every["short_clicks"],
+        "repeat of the previous click": every["repeated_clicks"],
+        on_one_listing: every["excess_clicks"],
+        **{reason: totals[outcome]["click_count"] for outcome, reason in reasons.items()},
+    }
+    bookings_lost = {on_one_listing: every["excess_bookings"]} | {
+        reason: totals[outcome]["booking_count"] - totals[outcome]["passed_bookings"]
+        for outcome, reason in reasons.items()
+    }
+    _warn_of_ties(kept["tied_clicks"], kept["click_count"] - kept["sessions"])
+    if every:
+        _warn_of_a_crowd(**one_row(engine, queries.BUSIEST_VISITOR))
+    return SessionCounts(
+        sessions=kept["sessions"],
+        listings=one_row(engine, "SELECT count(*) AS n FROM vocabulary")["n"],
+        clicks=kept["click_count"],
+        bookings=kept["booking_count"] + totals[ONE_LISTING]["passed_bookings"],
+        late_bookings=kept["late_bookings"],
+        clicks_dropped=+Counter(clicks_dropped),
+        bookings_lost=+Counter(bookings_lost),
+    )
+
+
+def _warn_of_ties(tied: int, successive: int) -> None:
+    if tied > _COARSE_SHARE * successive > 0:
+        logger.warning(
+            "The times are too coarse to order clicks: %s of %s clicks have the same time as the "
+            "click before, so they stay in the order of the file, and a listing clicked twice at "
+            "one time is taken for a duplicate. This comes of bare dates, which all read as "
+            "midnight, of whole minutes, and of epoch times kept as float32, which rounds them to "
+            "128 s. Map a finer time as events.columns.timestamp, or a column that gives the order "
+            "as events.columns.sequence.",
+            *(f"{tied:,}", f"{successive:,}"),
+        )
+
+
+def _warn_of_a_crowd(visitor: str, clicks: int, all_clicks: int, visitors: int) -> None:
+    average_other = (all_clicks - clicks) / max(visitors - 1, 1)
+    if clicks >= max(_CROWD_CLICKS, _CROWD_SHARE * all_clicks, _CROWD_FACTOR * average_other):
+        # A version keeps its run's warnings, and must hold no visitor's id.
+        logger.info("The visitor with the most clicks has the id %.80r.", visitor)
+        logger.warning(
+            "One visitor id, which the log names above, has %s of the %s clicks, so it is a bot "
+            "or many people. If it is a placeholder, add it to events.null_ids, and its rows go by "
+            "their anonymous_id or session_id.",
+            *(f"{clicks:,}", f"{all_clicks:,}"),
+        )
