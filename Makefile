@@ -64,6 +64,7 @@ BENCH_FOLDER ?= build/bench
 bench: install
 	mkdir -p $(BENCH_FOLDER)
 	$(BIN)/python -m benchmarks.train_speed
+	$(BIN)/python -m benchmarks.train_operations
 	$(BIN)/python -m benchmarks.serving $(BENCH_FOLDER)
 	$(BIN)/python -m benchmarks.features $(BENCH_FOLDER)
 	$(BIN)/python -m benchmarks.usual_script $(BENCH_FOLDER)

@@ -7,6 +7,7 @@ import typer
 from listing2vec.cli import (
     alias,
     demo,
+    doctor,
     exports,
     features,
     init,
@@ -47,6 +48,7 @@ app.command()(versions.rollback)
 app.command()(versions.refresh)
 app.command()(tune.tune)
 app.command()(simulate.simulate)
+app.command()(doctor.doctor)
 export.command()(exports.vectors)
 export.command()(exports.neighbours)
 export.command()(features.features)

@@ -37,6 +37,11 @@ def _call(arguments: list[str] | None) -> None:
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         _fail(f"{place}{error.strerror or error}.{_REMEDIES.get(error.errno or 0, '')}")
+    except ModuleNotFoundError as error:
+        _fail(
+            f"This command needs the package {error.name}, which is not installed. A serving-only "
+            "install cannot read logs or train: for that, run `pip install .` in the clone."
+        )
     except MemoryError:
         _fail("Out of memory. Use a larger machine, or lower train.dim or sessions.memory_limit.")
     except SystemExit as ending:

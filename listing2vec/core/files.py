@@ -8,7 +8,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from platformdirs import user_cache_path
+
 from listing2vec.core.errors import InputError
+
+
+def cache_root() -> Path:
+    """This user's folder for files that can be made again."""
+    return Path(os.environ.get("LISTING2VEC_CACHE") or user_cache_path("listing2vec"))
 
 
 def is_url(location: str | Path) -> bool:

@@ -1,7 +1,6 @@
 """Local copies of the versions of a store in object storage, shared by a machine's processes."""
 
 import hashlib
-import os
 import shutil
 import time
 from collections.abc import Callable
@@ -9,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
-from platformdirs import user_cache_path
 
 from listing2vec.core.errors import DamagedVersion
+from listing2vec.core.files import cache_root
 from listing2vec.store.checksums import MANIFEST_FILE, manifest_files, verify
 from listing2vec.store.manifest import Manifest
 
@@ -22,8 +21,7 @@ SECONDS_TO_OPEN = 60
 
 def cache_folder(location: str) -> Path:
     """This user's folder for a store, which is named by its URL or its absolute path."""
-    root = Path(os.environ.get("LISTING2VEC_CACHE") or user_cache_path("listing2vec"))
-    return root / hashlib.sha256(location.encode()).hexdigest()[:16]
+    return cache_root() / hashlib.sha256(location.encode()).hexdigest()[:16]
 
 
 class Cache:

@@ -1,55 +1,96 @@
-"""Where training runs, and on which kernel."""
+"""Finding a GPU that works."""
 
-import logging
 import platform
 import sys
 from ctypes import CDLL
+from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Literal
 
-from listing2vec.core.errors import SettingsError
+from listing2vec.core.errors import Listing2VecError, SettingsError
 from listing2vec.core.settings.train import TrainSettings
-
-logger = logging.getLogger(__name__)
 
 Device = Literal["cpu", "cuda", "mps"]
 
 
+class NoGpu(Listing2VecError):
+    """The message is a clause that says why no GPU can be used."""
+
+
+@dataclass(frozen=True)
+class Gpu:
+    device: Device
+    name: str
+
+
 def choose_device(settings: TrainSettings) -> Device:
-    """The device that the settings name, or for `auto` the best one here."""
+    """The device for work other than training: the named one, or for `auto` a working CUDA GPU.
+
+    Training makes its own choice, by a race: see `choice.rank_backends`.
+    """
     if settings.device == "cpu" or settings.backend in ("cpu", "reference"):
         return "cpu"
-    found = _find_gpu()
-    if settings.device not in ("auto", found):
+    if settings.device != "auto":
+        return named_gpu(settings.device).device
+    try:
+        return "cuda" if find_gpu().device == "cuda" else "cpu"
+    except NoGpu:
+        return "cpu"
+
+
+def named_gpu(device: str) -> Gpu:
+    try:
+        gpu = find_gpu()
+        if gpu.device != device:
+            raise NoGpu(f"this machine's GPU is {gpu.device}")
+    except NoGpu as reason:
         raise SettingsError(
-            f'train.device = "{settings.device}", but torch finds no such device. Check the '
+            f'train.device = "{device}", but there is no such device to use: {reason}. Check the '
             'driver and the torch build, or set train.device = "auto" or "cpu".'
-        )
-    return found or "cpu"
+        ) from None
+    return gpu
 
 
-def choose_backend(settings: TrainSettings, device: Device) -> str:
-    if settings.device == settings.backend == "auto" and device == "cpu":
-        logger.info("No GPU found, so training runs on the CPU.")
-    if settings.backend != "auto":
-        return settings.backend
-    return "cpu" if device == "cpu" else "torch"
-
-
-def _find_gpu() -> Device | None:
-    apple_silicon = sys.platform == "darwin" and platform.machine() == "arm64"
+def find_gpu() -> Gpu:
+    """A GPU on which torch has just computed something. Raises `NoGpu`."""
     # Importing torch takes seconds, which a machine with no GPU driver is spared.
-    if not apple_silicon and not _has_cuda_driver():
-        return None
-    import torch
+    if not has_gpu_driver():
+        raise NoGpu("no GPU driver was found")
+    if not find_spec("torch"):
+        raise NoGpu("torch is not installed (`make install` adds it)")
+    try:
+        return _tried_gpu()
+    except NoGpu:
+        raise
+    except Exception as error:  # a driver or a CUDA library can fail in any way
+        raise NoGpu(f"torch cannot use the GPU ({first_line(error)})") from error
 
-    if torch.cuda.is_available():
-        return "cuda"
-    return "mps" if torch.backends.mps.is_available() else None
 
-
-def _has_cuda_driver() -> bool:
+def has_gpu_driver() -> bool:
+    if sys.platform == "darwin":
+        return platform.machine() == "arm64"
     try:
         CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
         return False
     return True
+
+
+def first_line(error: BaseException) -> str:
+    """CUDA's and Triton's errors go on for many lines of advice or code."""
+    lines = str(error).strip().splitlines()
+    return lines[0].rstrip(".")[:200] if lines else type(error).__name__
+
+
+def _tried_gpu() -> Gpu:
+    import torch
+
+    if torch.cuda.is_available():
+        gpu = Gpu("cuda", torch.cuda.get_device_name())
+    elif torch.backends.mps.is_available():
+        gpu = Gpu("mps", "Apple silicon")
+    else:
+        raise NoGpu(f"torch {torch.__version__} finds no GPU")
+    # A card that this build of torch has no code for is "available", and fails here.
+    torch.ones(2, device=gpu.device).sum().item()
+    return gpu

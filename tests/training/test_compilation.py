@@ -85,7 +85,7 @@ def test_fit_on_a_cpu_imports_nothing_that_it_does_not_need():
     code = """
 import sys, listing2vec
 listing2vec.fit([["a", "b"]], device="cpu")
-print(*{"torch", "duckdb", "annoy", "prefect"} & set(sys.modules))"""
+print(*{"torch", "duckdb", "annoy", "faiss", "prefect"} & set(sys.modules))"""
     assert python(code) == ""
 
 

@@ -101,6 +101,20 @@ def test_the_cpu_kernel_follows_the_reference_pair_by_pair_at_a_real_rate(on, pr
     np.testing.assert_allclose(change, expected, atol=1e-3)
 
 
+@pytest.mark.parametrize("case", ["tuned", "cbow", "hierarchical"])
+def test_a_torch_batch_never_waits_for_the_device(case, monkeypatch):
+    # A tensor on the device "meta" has a shape and no values, so any wait for one is an error.
+    job, shard = awkward_case(**(SKIPGRAM | FAMILY)[case])
+    kernel, sweep, batches = open_kernel("torch", job), Sweep(KEY, 0.1, 0.0), []
+    step = kernel.step
+    monkeypatch.setattr(kernel, "step", lambda b, sweep: batches.append(b) or step(b, sweep))
+    kernel.train(kernel.load(shard), range(len(shard.offsets) - 1), sweep)
+
+    kernel._weights, kernel._demand = kernel._weights.to("meta"), kernel._demand.to("meta")
+    batch = batches[0]._make(tensor.to("meta") for tensor in batches[0])
+    assert step(batch, sweep).shape == batch.rows.shape
+
+
 def written_objective(weights, job, shard):
     """The sum in docs/method.md, for the draws of `KEY`."""
     goal, total = job.objective, 0

@@ -69,9 +69,9 @@ class TrainSettings(Section):
     loss: Literal["negative", "hierarchical"] = "negative"
     """Negative sampling, or hierarchical softmax."""
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
-    """Only `auto` may fall back to the CPU."""
+    """Only `auto` may use the CPU in place of a GPU that is slower or fails."""
     backend: Literal["auto", "reference", "cpu", "torch", "triton"] = "auto"
-    """The kernel. `auto` is `cpu` on a CPU and `torch` on a GPU."""
+    """The kernel. With a GPU, `auto` checks and times each, and takes the fastest."""
     threads: PositiveInt | None = None
     """CPU threads; by default, all that the process may use. One gives repeatable vectors."""
     seed: NonNegativeInt = 0

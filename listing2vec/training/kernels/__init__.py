@@ -1,9 +1,24 @@
 """The back ends. Each supplies only the step; `reference` is the one to read first."""
 
+from dataclasses import replace
 from importlib import import_module
+from typing import NamedTuple
 
 from listing2vec.core.errors import SettingsError
 from listing2vec.training.kernels.base import Job, Kernel
+
+
+class Backend(NamedTuple):
+    """A kernel on a device."""
+
+    name: str
+    device: str
+
+    def __str__(self) -> str:
+        return "the CPU kernel" if self.name == "cpu" else f"{self.name} on {self.device}"
+
+    def open(self, job: Job) -> Kernel:
+        return open_kernel(self.name, replace(job, device=self.device))
 
 
 def open_kernel(backend: str, job: Job) -> Kernel:

@@ -11,6 +11,7 @@ from listing2vec.training.samplers import Samplers
 from listing2vec.training.shards import Shard
 
 HOST_CAPACITY = 1 << 25
+"""Tokens kept in host memory between epochs: a few hundred megabytes with their offsets."""
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from listing2vec.core.errors import TrainingError
 from listing2vec.training.draws import KEEP, happens, random_bits
 from listing2vec.training.kernels.base import HOST_CAPACITY, Job, Sweep
 from listing2vec.training.samplers import Samplers
 from listing2vec.training.shards import Shard
 
 _LARGEST_STEP = 2.0
+"""The summed rate past which a row's simultaneous steps overshoot, and are scaled down."""
 _BYTES_PER_TOKEN = 16  # 4 of its own and, at worst, half of its session's offsets
 
 
@@ -35,14 +35,8 @@ class OnDevice:
 
     def __init__(self, job: Job) -> None:
         self._device, self._goal = torch.device(job.device), job.objective
-        try:
-            self._weights: Tensor = self._put(job.weights)
-            self._samplers: Any = Samplers(*map(self._put, job.samplers))
-        except torch.OutOfMemoryError:
-            raise TrainingError(
-                f"The GPU has no room for {job.weights.nbytes / 1e9:.1f} GB of vectors. "
-                'Lower train.dim, raise train.min_count, or set train.device = "cpu".'
-            ) from None
+        self._weights: Tensor = self._put(job.weights)
+        self._samplers: Any = Samplers(*map(self._put, job.samplers))
         self.capacity = HOST_CAPACITY
         if job.device == "cuda":
             self.capacity = torch.cuda.mem_get_info()[0] // 2 // _BYTES_PER_TOKEN

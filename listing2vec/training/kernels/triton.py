@@ -18,12 +18,13 @@ from listing2vec.training import draws
 from listing2vec.training.kernels.base import Job, Loss, Sweep
 from listing2vec.training.kernels.tensors import Centres, damping
 from listing2vec.training.kernels.torch import TorchKernel
+from listing2vec.training.kernels.torch_terms import rejection_terms
 from listing2vec.training.objective import Objective
 
 OPTIONS = {"num_warps": 4, "enable_fp_fusion": True}
 _FLOATS_PER_PROGRAM = 4096  # 32 registers of each thread, for the negatives
-_MOST_LANES = 1 << 15
-_CENTRES_PER_LANE = 256
+_MOST_LANES = 1 << 15  # about as many as a large GPU keeps in flight
+_CENTRES_PER_LANE = 256  # in one launch, which then far outlasts its own overhead
 
 _RADIUS = tl.constexpr(draws.RADIUS)
 _BLOCK, _COIN_STEP = tl.constexpr(draws.BLOCK), tl.constexpr(draws.COIN_STEP)
@@ -212,6 +213,13 @@ class TritonKernel(TorchKernel):
         if job.device != "cuda":
             # The interpreter runs programs in turn. One program makes its lanes collide too.
             self._sizes["LANES"] = triton.next_power_of_2(self._lanes)
+
+    def train(self, shard: Any, sessions: range, sweep: Sweep) -> Loss:
+        centres = self._centres(shard, sessions, sweep)
+        loss = self._train_centres(shard, centres, sweep) if len(centres.rows) else Loss()
+        if rejections := rejection_terms(shard, sessions, self._goal):
+            loss += self._descend(rejections, shard, sessions, sweep)
+        return loss
 
     def _train_centres(self, shard: Any, centres: Centres, sweep: Sweep) -> Loss:
         goal, samplers, count = self._goal, self._samplers, len(centres.rows)

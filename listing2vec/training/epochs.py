@@ -1,0 +1,164 @@
+"""The epochs of a training, on any back end: shards, the learning rate and checkpoints."""
+
+import logging
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from listing2vec.core.arrays import Floats
+from listing2vec.core.errors import Listing2VecError, TrainingError
+from listing2vec.core.progress import progress
+from listing2vec.core.settings.train import TrainSettings
+from listing2vec.training.checkpoints import Checkpoint
+from listing2vec.training.choice import rank_backends
+from listing2vec.training.device import first_line
+from listing2vec.training.kernels import Backend
+from listing2vec.training.kernels.base import Job, Kernel, Loss, Sweep, session_runs
+from listing2vec.training.shards import Shards
+
+logger = logging.getLogger(__name__)
+
+_LAST_RATE = 1e-4
+"""The share of the learning rate that is left at the end."""
+_LARGEST_WEIGHT = 1e3
+"""Trained weights are of the order of 1, so one past this has diverged."""
+
+
+@dataclass(frozen=True)
+class Result:
+    backend: Backend
+    weights: NDArray[np.float32]
+    losses: list[float]
+    clicks_per_second: float
+
+
+@dataclass(frozen=True)
+class Epochs:
+    job: Job
+    shards: Shards
+    settings: TrainSettings
+    clicks: int
+    checkpoint: Checkpoint | None
+
+    def run(self) -> Result:
+        """Train on the best back end. If a GPU fails, the next goes on from the last checkpoint."""
+        backend, *fallbacks = rank_backends(self.settings, self.job, self.shards, self.clicks)
+        while backend.device != "cpu":
+            try:
+                return self._run_on(backend)
+            except Exception as error:  # a driver or the device's memory can fail in any way
+                if not fallbacks and isinstance(error, Listing2VecError):
+                    raise
+                if not fallbacks:
+                    raise _gpu_failure(error, backend) from error
+                failed, backend = backend, fallbacks.pop(0)
+                logger.warning(
+                    "Going on with %s, as %s failed: %s.", backend, failed, first_line(error)
+                )
+        return self._run_on(backend)
+
+    def _run_on(self, backend: Backend) -> Result:
+        settings, checkpoint = self.settings, self.checkpoint
+        losses = checkpoint.restore(self.job.weights) if checkpoint else []
+        kernel = backend.open(self.job)
+        feed = _Feed(self.shards, kernel)
+
+        resumed, started = len(losses), time.perf_counter()
+        with progress("Training", total=settings.epochs) as step:
+            step.advance(resumed)
+            for epoch in range(resumed, settings.epochs):
+                for share, loss in _epoch(kernel, feed, settings, epoch):
+                    clicks = self.clicks * (step.done + share - resumed)
+                    speed = clicks / (time.perf_counter() - started)
+                    note = f"epoch {epoch + 1}/{settings.epochs}, loss {loss.mean:.3f}"
+                    step.advance(share, f"{note}, {speed:,.0f} clicks/s")
+                losses.append(loss.mean)
+                if checkpoint and len(losses) < settings.epochs:
+                    checkpoint.save(kernel.weights(), losses)
+        weights = kernel.weights()
+        if checkpoint:
+            checkpoint.remove()
+        if not _bounded(weights):
+            raise _diverged(settings)
+        return Result(backend, weights, losses, speed)
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    shard: Any
+    offsets: NDArray[np.int64]
+
+
+class _Feed:
+    """Loads shards one ahead of their use, and keeps as many as the kernel has room for."""
+
+    def __init__(self, shards: Shards, kernel: Kernel) -> None:
+        self._shards, self._kernel = shards, kernel
+        self._kept: dict[int, _Loaded] = {}
+        self._room = kernel.capacity
+
+    def __len__(self) -> int:
+        return len(self._shards)
+
+    def in_order(self, numbers: list[int]) -> Iterator[_Loaded]:
+        with ThreadPoolExecutor(1) as pool:
+            coming = pool.submit(self._load, numbers[0])
+            for number in numbers[1:]:
+                current, coming = coming, pool.submit(self._load, number)
+                yield current.result()
+            yield coming.result()
+
+    def _load(self, number: int) -> _Loaded:
+        if number in self._kept:
+            return self._kept[number]
+        shard = self._shards[number]
+        loaded = _Loaded(self._kernel.load(shard), shard.offsets)
+        if len(shard.tokens) <= self._room:
+            self._room -= len(shard.tokens)
+            self._kept[number] = loaded
+        return loaded
+
+
+def _epoch(
+    kernel: Kernel, feed: _Feed, settings: TrainSettings, epoch: int
+) -> Iterator[tuple[float, Loss]]:
+    """Train on every shard. Yields each stride's share of the epoch, and the loss so far."""
+    random = np.random.default_rng([settings.seed, epoch])
+    fall = settings.learning_rate * (1 - _LAST_RATE) / (settings.epochs * len(feed))
+    loss = Loss()
+    for done, loaded in enumerate(feed.in_order(random.permutation(len(feed)).tolist())):
+        offsets = loaded.offsets
+        sweep = Sweep(
+            key=int(random.integers(1 << 62, 1 << 63)),
+            rate=settings.learning_rate - fall * (epoch * len(feed) + done),
+            slope=-fall / max(int(offsets[-1]), 1),
+        )
+        sessions = range(len(offsets) - 1)
+        for run in session_runs(offsets, sessions, kernel.stride):
+            loss += kernel.train(loaded.shard, run, sweep)
+            if not np.isfinite(loss.total):
+                raise _diverged(settings)
+            yield len(run) / len(sessions) / len(feed), loss
+
+
+def _bounded(vectors: Floats) -> bool:
+    return bool(max(-vectors.min(), vectors.max()) < _LARGEST_WEIGHT)
+
+
+def _diverged(settings: TrainSettings) -> TrainingError:
+    return TrainingError(
+        "Training diverged: the vectors are not finite, or grow without bound. "
+        f"Lower train.learning_rate (or train.warm_learning_rate) from {settings.learning_rate:g}."
+    )
+
+
+def _gpu_failure(error: Exception, backend: Backend) -> TrainingError:
+    return TrainingError(
+        f"Training with {backend} failed: {first_line(error)}. If memory ran out, lower train.dim "
+        'or raise train.min_count. With train.device = "auto", the CPU takes over.'
+    )
