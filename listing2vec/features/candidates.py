@@ -41,7 +41,7 @@ def read_candidates(location: str, settings: Settings) -> Candidates:
             row = pc.index(times.is_null(), True).as_py()
             raise InputError(
                 f"Cannot read the timestamp {rows[c.TIMESTAMP][row].as_py()!r} of row {row + 1:,}. "
-                "Mend it, or set events.time_format."
+                "Fix it, or set events.time_format."
             )
         users = to_ids(rows[c.USER_ID], null_ids)
         session = bind(rows.column_names, [c.SESSION_ID], settings.events.columns).get(c.SESSION_ID)

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
 from listing2vec.core.arrays import Floats, Ints, Ragged, spans
 from listing2vec.features.activity import changes
@@ -17,6 +16,7 @@ from listing2vec.features.type_space import TypeSpace
 from listing2vec.retrieval.exact import unit
 from listing2vec.retrieval.listings import Listings
 
+_BY_TYPE = "user_type_listing_type_sim"
 FEATURES = (
     "emb_click_sim",
     "emb_long_click_sim",
@@ -25,16 +25,12 @@ FEATURES = (
     "emb_inquiry_sim",
     "emb_book_sim",
     "emb_last_long_click_sim",
-    "user_type_listing_type_sim",
+    _BY_TYPE,
 )
-_LAST_LONG_CLICK, _TYPES = 6, 7
-# Feature `n` is of `Histories[n]`. A skip was not clicked, and an inquiry was not booked.
-_CANCELLED_BY = {
-    Histories._fields.index("skips"): Histories._fields.index("clicks"),
-    Histories._fields.index("inquiries"): Histories._fields.index("bookings"),
-}
-_LONG_CLICKS = Histories._fields.index("long_clicks")
-_DOTS_A_BLOCK = 2048
+_ROW_BITS = 32
+"""A member of a history is one integer: its moment, then this many bits for its listing's row."""
+_ROWS_A_BLOCK = 2048
+"""Vectors gathered at once: few enough to stay in the cache."""
 
 
 class Cause(IntEnum):
@@ -97,42 +93,44 @@ class Features:
         """`rows` has the version's row, or -1, for each listing that the other two number."""
         offsets = questions.candidates.offsets
         values = Values.null(int(offsets[-1]))
-        reaches = [questions.moments.reach(facts) for facts in histories]
+        facts = histories._asdict()
+        reaches = {kind: questions.moments.reach(facts[kind]) for kind in facts}
         # Unknown listings get rows of their own past the end, so that they stay distinct.
         distinct = np.where(rows < 0, len(self.listings) + np.arange(len(rows)), rows)
-        for block in questions.moments.blocks(reaches):
+        for block in questions.moments.blocks(list(reaches.values())):
             candidates = questions.candidates.between(block.start, block.stop)
             asked = _Asked(len(block), candidates.owners, rows[candidates.flat])
-            pairs = [reach.pairs(block) for reach in reaches]
-            listings = [facts.listings[p.facts] for facts, p in zip(histories, pairs, strict=True)]
-            keys = [_keys(p.moments, distinct[at]) for p, at in zip(pairs, listings, strict=True)]
-            for feature, cancelling in _CANCELLED_BY.items():
-                keys[feature] = np.setdiff1d(keys[feature], keys[cancelling], assume_unique=True)
-            keys[_LAST_LONG_CLICK] = _latest(pairs[_LONG_CLICKS], distinct[listings[_LONG_CLICKS]])
+            pairs = {kind: reach.pairs(block) for kind, reach in reaches.items()}
+            listings = {kind: facts[kind].listings[pairs[kind].facts] for kind in pairs}
+            past = {kind: _Past(pairs[kind].moments, distinct[listings[kind]]) for kind in pairs}
+            answers = {
+                feature: self._nearest_centroid(history, asked)
+                for feature, history in _history_of_each_feature(past).items()
+            }
+            profiles = questions.profiles[block.start : block.stop]
+            booked = rows[listings["all_bookings"]]
+            answers[_BY_TYPE] = self._by_type(pairs["all_bookings"], booked, profiles, asked)
 
             part = Values.null(len(asked.rows))
-            for feature, history in enumerate(keys):
-                part.cosines[feature], part.causes[feature] = self._nearest_centroid(history, asked)
-            profiles = questions.profiles[block.start : block.stop]
-            by_type = self._by_type(pairs[-1], rows[listings[-1]], profiles, asked)
-            part.cosines[_TYPES], part.causes[_TYPES] = by_type
+            for number, feature in enumerate(FEATURES):
+                part.cosines[number], part.causes[number] = answers[feature]
             part.causes[:, asked.rows < 0] = Cause.UNKNOWN_LISTING
             values.put(slice(offsets[block.start], offsets[block.stop]), part)
         return values
 
-    def _nearest_centroid(self, history: Ints, asked: "_Asked") -> tuple[Floats, Ints]:
+    def _nearest_centroid(self, history: Ints, asked: "_Asked") -> "_Answer":
         """The largest cosine to the mean of a market's listings in the moment's history."""
         vectors = self.listings.vectors
-        moments, rows = history >> 32, history & 0xFFFFFFFF
+        moments, rows = np.divmod(history, 1 << _ROW_BITS)
         causes = np.full(asked.size, Cause.EMPTY_HISTORY)
         causes[moments] = Cause.ONLY_UNKNOWN_LISTINGS_IN_HISTORY
         moments, rows = moments[rows < len(vectors)], rows[rows < len(vectors)]
         causes[moments] = Cause.NONE
 
-        # A version's rows are grouped by market, so each centroid is one run of the history.
-        starts = np.flatnonzero(changes(moments, self.listings.markets[rows]))
-        members = (np.ones(len(rows), np.float32), rows, np.append(starts, len(rows)))
-        centroids = unit(csr_array(members, shape=(len(starts), len(vectors))) @ vectors)
+        groups = (moments << _ROW_BITS) + self.listings.markets[rows]
+        order = np.argsort(groups, kind="stable")
+        starts = np.flatnonzero(changes(groups[order]))
+        centroids = unit(_sums(vectors, Ragged.of(rows[order], np.diff(starts, append=len(rows)))))
         borders = np.searchsorted(moments[starts], np.arange(asked.size + 1))
         counts = np.where(asked.rows < 0, 0, np.diff(borders)[asked.moments])
         dots = _dots(
@@ -144,7 +142,7 @@ class Features:
 
     def _by_type(
         self, bookings: Pairs, booked: Ints, profiles: pa.Table, asked: "_Asked"
-    ) -> tuple[Floats | float, Ints | Cause]:
+    ) -> "_Answer":
         if (types := self.types) is None:
             return np.nan, Cause.NO_TYPE_EMBEDDINGS
         past = types.scheme.past(bookings, booked, types.measures, asked.size)
@@ -167,23 +165,61 @@ class _Asked:
     rows: Ints
 
 
-def _keys(moments: Ints, rows: Ints) -> Ints:
-    """Histories as one sorted set: a moment beside a row."""
-    keys = np.sort((moments << 32) | rows)
-    return keys[changes(keys)]
+_Answer = tuple[Floats | float, Ints | Cause]
+"""One feature's cosines, and the causes of its nulls."""
 
 
-def _latest(pairs: Pairs, rows: Ints) -> Ints:
-    """Histories that hold only their last fact."""
-    _, from_the_end = np.unique(pairs.moments[::-1], return_index=True)
-    return _keys(pairs.moments[::-1][from_the_end], rows[::-1][from_the_end])
+class _Past(NamedTuple):
+    """Each fact of one kind beside each moment at which it counts, oldest fact first."""
+
+    moments: Ints
+    rows: Ints
+
+    def members(self) -> Ints:
+        """The histories of all the moments, as one sorted set."""
+        keys = np.sort((self.moments << _ROW_BITS) | self.rows)
+        return keys[changes(keys)]
+
+    def without(self, other: "_Past") -> Ints:
+        return np.setdiff1d(self.members(), other.members(), assume_unique=True)
+
+    def latest(self) -> Ints:
+        moments, rows = self.moments[::-1], self.rows[::-1]
+        _, from_the_end = np.unique(moments, return_index=True)
+        return _Past(moments[from_the_end], rows[from_the_end]).members()
+
+
+def _history_of_each_feature(past: dict[str, _Past]) -> dict[str, Ints]:
+    return {
+        "emb_click_sim": past["clicks"].members(),
+        "emb_long_click_sim": past["long_clicks"].members(),
+        "emb_skip_sim": past["skips"].without(past["clicks"]),
+        "emb_wishlist_sim": past["wishlists"].members(),
+        "emb_inquiry_sim": past["inquiries"].without(past["bookings"]),
+        "emb_book_sim": past["bookings"].members(),
+        "emb_last_long_click_sim": past["long_clicks"].latest(),
+    }
+
+
+def _sums(vectors: Floats, lists: Ragged) -> Floats:
+    """The sum of each list's vectors. Lists of one length are added up together, as one array."""
+    sums = np.empty((len(lists), vectors.shape[1]), np.float32)
+    lengths = lists.lengths
+    for length in np.unique(lengths).tolist():
+        alike, at_once = np.flatnonzero(lengths == length), _ROWS_A_BLOCK // length + 1
+        for start in range(0, len(alike), at_once):
+            chosen = alike[start : start + at_once]
+            rows = lists.values[lists.offsets[chosen] + np.arange(length)[:, None]]
+            gathered = vectors.take(rows.ravel(), axis=0).reshape(length, len(chosen), -1)
+            sums[chosen] = gathered.sum(axis=0)
+    return sums
 
 
 def _dots(left: Floats, left_rows: Ints, right: Floats, right_rows: Ints) -> Floats:
     """Cosines of pairs of unit rows, a few at a time so that they stay in the cache."""
     dots = np.empty(len(left_rows), np.float32)
-    for start in range(0, len(dots), _DOTS_A_BLOCK):
-        block = slice(start, start + _DOTS_A_BLOCK)
+    for start in range(0, len(dots), _ROWS_A_BLOCK):
+        block = slice(start, start + _ROWS_A_BLOCK)
         pair = left.take(left_rows[block], axis=0), right.take(right_rows[block], axis=0)
         dots[block] = np.einsum("ij,ij->i", *pair)
     return dots.clip(-1, 1)

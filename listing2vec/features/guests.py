@@ -21,7 +21,7 @@ from listing2vec.logs.texts import Column
 
 EVENT_COLUMNS = ", ".join(EVENT_SCHEMA.names)
 _SIZE_OF_A_GROUP = 400_000
-"""Events plus the listings in their `impressions`."""
+"""Events plus the listings in their `impressions`: their features take a few hundred megabytes."""
 _EVENTS_A_BATCH = 8192
 
 

@@ -19,6 +19,7 @@ _MOST_SKIPS_A_CLICK = 200
 """Without a limit, many clicks at the foot of an endless page would exhaust the memory."""
 _FOR_EVER = np.iinfo(np.int64).max
 _PAIRS_A_BLOCK = 1 << 20
+"""Facts beside the moments at which they count: some tens of megabytes."""
 
 
 @dataclass(frozen=True)

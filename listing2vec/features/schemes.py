@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Floats, Ints
 from listing2vec.core.catalogue import CATALOGUE_SCHEMA, aligned
+from listing2vec.core.errors import SettingsError
 from listing2vec.core.settings import Settings
 from listing2vec.features.buckets import Attribute, spelled_alike
 from listing2vec.features.guests import Users
@@ -17,7 +18,7 @@ from listing2vec.logs.texts import Column
 from listing2vec.retrieval.listings import Listings
 
 _PRICE_PER_GUEST = "price_per_guest"
-_QUANTILES = np.arange(1, 8) / 8
+_QUANTILES = np.arange(1, 8) / 8  # eight buckets, as the paper has for prices
 
 
 class ListingColumns:
@@ -37,11 +38,17 @@ class ListingColumns:
         return self.column(name).null_count < self._size
 
     def column(self, name: str) -> Column:
-        return self._columns.get(name, pa.nulls(self._size, pa.string()))
+        column = self._columns.get(name, pa.nulls(self._size, pa.string()))
+        if pa.types.is_nested(column.type):
+            raise SettingsError(
+                f"The attribute {name} holds a list for each listing, which cannot make a type. "
+                "Leave it out of features.listing_columns and features.user_columns."
+            )
+        return column
 
     def numbers(self, name: str) -> pa.Array:
         with located(f"The catalogue's column {name}"):
-            return to_numbers(self.column(name), self._decimal)
+            return _as_numbers(self.column(name), self._decimal)
 
     def buckets(self, scheme: Scheme) -> list[Ints]:
         return [
@@ -60,11 +67,12 @@ def choose_scheme(listings: ListingColumns, users: Users, settings: Settings) ->
 
     def attribute(name: str, values: Column) -> Attribute:
         edges = features.edges.get(name, features.edges.get(name.removeprefix(MEAN)))
-        if edges is None and not name.startswith(MEAN):
+        is_number = name.startswith(MEAN) or pa.types.is_floating(values.type)
+        if edges is None and not is_number:
             return Attribute(name=name, labels=_labels(values))
         if edges:
             return Attribute(name=name, edges=edges)
-        numbers = np.asarray(to_numbers(values, decimal).drop_null())
+        numbers = np.asarray(_as_numbers(values, decimal).drop_null())
         quantiles = np.quantile(numbers, _QUANTILES) if len(numbers) else numbers
         return Attribute(name=name, edges=np.unique(quantiles).tolist())
 
@@ -78,6 +86,12 @@ def choose_scheme(listings: ListingColumns, users: Users, settings: Settings) ->
             user.append(attribute(name, users.attributes[name]))
     listing = [attribute(n, listings.column(n)) for n in features.listing_columns if n in listings]
     return Scheme(listing=listing, user=user, decimal=decimal)
+
+
+def _as_numbers(values: Column, decimal: str | None) -> pa.Array:
+    """A flag is 1 or 0, so that its mean over a guest's bookings is a share."""
+    is_flag = pa.types.is_boolean(values.type)
+    return to_numbers(values.cast(pa.float64()) if is_flag else values, decimal)
 
 
 def _labels(values: Column) -> list[str]:

@@ -10,11 +10,22 @@ from hypothesis import strategies as st
 
 import listing2vec
 from listing2vec.features import guests, histories
-from listing2vec.features.definition import FEATURES
+from listing2vec.features.definition import FEATURES, Features
+from listing2vec.features.online import features_now
+from listing2vec.retrieval.listings import Listings
 from listing2vec.serving.app import create_app
 from listing2vec.store.store import Store
 from tests.features import oracle
-from tests.features.logs import DAY, START, add_version, exported, random_log
+from tests.features.logs import (
+    DAY,
+    LISTINGS,
+    START,
+    add_version,
+    event,
+    exported,
+    moment,
+    random_log,
+)
 
 KEYS = ["user_id", "session_id", "timestamp", "listing_id", "position"]
 seeds = st.integers(0, 2**32)
@@ -116,3 +127,22 @@ def test_the_size_of_groups_and_blocks_changes_nothing(store, monkeypatch):
     pd.testing.assert_frame_equal(
         sorted_rows(export_of(log, store)), sorted_rows(whole), check_exact=True
     )
+
+
+def test_features_need_neither_rows_grouped_by_market_nor_a_whole_array(tmp_path):
+    class Layered:
+        def __init__(self, vectors):
+            self.shape, self.take = vectors.shape, vectors.take
+
+        def __len__(self):
+            return self.shape[0]
+
+    add_version(tmp_path, 0)
+    model = listing2vec.load(tmp_path)
+    order = np.random.default_rng(0).permutation(len(LISTINGS))
+    vectors = Layered(model.listings.vectors[order])
+    shuffled = Features(Listings(model.listings.table.take(order), vectors), None)
+    history, at = [event("click", listing, 0) for listing in LISTINGS[:7]], moment(10)
+    found = features_now(shuffled, {}, history, LISTINGS, at, None)["emb_click_sim"]
+    expected = model.features(history, LISTINGS, at)["emb_click_sim"]
+    np.testing.assert_allclose(found, expected, atol=1e-6)

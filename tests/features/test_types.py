@@ -39,7 +39,9 @@ def bookings():
     ]
 
 
-def trained(folder, log, catalogue=CATALOGUE, users=True, overrides=(), previous=None):
+def trained(
+    folder, log, catalogue=CATALOGUE, users=True, overrides=(), previous=None, attributes=None
+):
     """A model with type embeddings, in the store `folder / "store"`."""
     settings = load_settings(None, overrides)
     devices = pd.DataFrame({"user_id": GUESTS, "Device": ["phone", "desktop"] * 200, "photo": "t"})
@@ -49,8 +51,11 @@ def trained(folder, log, catalogue=CATALOGUE, users=True, overrides=(), previous
     unsealed = shutil.ignore_patterns(MANIFEST_FILE, SEAL_FILE)
     shutil.copytree(Store(folder / "plain").fetch().folder, folder / "draft", ignore=unsealed)
     events = read_events([write(log, folder)], settings, folder)
+    table = catalogue_of(catalogue)
+    for name, values in (attributes or {}).items():
+        table = table.append_column(name, pa.array(values))
     file = str(folder / "users.csv") if users is True else users
-    train_types(folder / "draft", events, catalogue_of(catalogue), file, settings, folder, previous)
+    train_types(folder / "draft", events, table, file, settings, folder, previous)
     Store(folder / "store").publish(folder / "draft", manifest, serve=True)
     return listing2vec.load(folder / "store")
 
@@ -156,6 +161,26 @@ def test_columns_and_edges_are_settings(tmp_path):
     chosen = ['features.listing_columns=["price"]', "features.edges.price=[500]"]
     values = affinities(trained(tmp_path, bookings(), overrides=chosen), device="phone", photo=True)
     assert values["hut"] == values["flat"] > values["villa"]
+
+
+@pytest.mark.parametrize(
+    "values", [[1.5, 1.5, 4.5, None], [False, False, True, None], ["a", "a", "b", None]], ids=str
+)
+def test_a_declared_number_flag_or_label_makes_types(tmp_path, values):
+    averaged = "" if values[0] == "a" else ', "mean_own"'
+    chosen = ['features.listing_columns=["own"]', f'features.user_columns=["device"{averaged}]']
+    model = trained(tmp_path, bookings(), overrides=chosen, attributes={"own": values})
+    found = affinities(model, [event("book", "hut", 0)], device="phone")
+    assert found["hut"] == found["flat"] > found["villa"]
+    assert np.isnan(found["bare"])
+    (attribute,) = TypeSpace.open(model.folder).scheme.listing
+    assert (attribute.edges is not None) == (values[0] == 1.5)
+
+
+def test_a_list_cannot_make_a_type(tmp_path):
+    chosen, tags = ['features.listing_columns=["tags"]'], [["a"], ["a", "b"], [], None]
+    with pytest.raises(SettingsError, match="tags holds a list"):
+        trained(tmp_path, bookings(), overrides=chosen, attributes={"tags": tags})
 
 
 @pytest.mark.parametrize(
