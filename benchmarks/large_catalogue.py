@@ -11,8 +11,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import listing2vec
+from benchmarks.servers import serving
 from benchmarks.simulated_runs import measured_run, simulated
-from tests.serving.servers import serving
 
 GB = 1e9
 REQUESTS = 1000

@@ -19,12 +19,12 @@ import numpy as np
 from annoy import AnnoyIndex
 from threadpoolctl import threadpool_limits
 
+from benchmarks.servers import eventually, republish, serving
 from benchmarks.serving_store import DIM, clustered_store
 from listing2vec.core.settings.store import StoreSettings
 from listing2vec.model import Model
 from listing2vec.retrieval.annoy_index import INDEX_FILE
 from listing2vec.store.store import Store
-from tests.serving.servers import eventually, republish, serving
 
 K = 12
 RECALL = 0.98

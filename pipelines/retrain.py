@@ -4,7 +4,7 @@ from listing2vec_pipelines.tasks import as_task, logs_in_prefect
 from prefect import flow
 from prefect.artifacts import create_markdown_artifact
 
-from listing2vec.evaluation.report import summary
+from listing2vec.report import summary
 from listing2vec.workflow.job import Job
 from listing2vec.workflow.outcome import Outcome, RefusedRun
 from listing2vec.workflow.run import run
@@ -26,8 +26,9 @@ def retrain(job: Job) -> Outcome:
 def _attach_summary(outcome: Outcome) -> None:
     version = outcome.version
     unchanged = ", input unchanged" if outcome.unchanged else ""
+    alias = f" (alias {outcome.alias})" if outcome.alias else ""
     create_markdown_artifact(
-        summary(version.manifest),
+        summary(version.manifest, "served" if outcome.served_as else version.status),
         key="listing2vec-report",
-        description=f"Version {version.name}: {version.status}{unchanged}",
+        description=f"Version {version.name}: {version.status}{alias}{unchanged}",
     )

@@ -1,31 +1,66 @@
 """`listing2vec report`."""
 
-import shutil
-from typing import Annotated
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from listing2vec.cli import options
-from listing2vec.core.errors import StoreError
-from listing2vec.core.files import written_atomically
+from listing2vec.cli.tables import printable
+from listing2vec.core.files import is_url, written_atomically
+
+if TYPE_CHECKING:
+    from listing2vec.report.page import StoreReport
+
+logger = logging.getLogger(__name__)
 
 
 def report(
     out: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Copy the report to this path or URL.")
+        str | None, typer.Option(metavar="FILE", help="Write it to this path or URL, as one file.")
     ] = None,
     store: options.StoreUrl = options.DEFAULT_STORE,
     version: options.Version = None,
 ) -> None:
-    """Print where a version's report.html is, or copy it."""
-    from listing2vec.evaluation.report import REPORT_FILE
-    from listing2vec.store.store import Store
+    """Write what is served, how the latest run ended and a version's report, and print where."""
+    from listing2vec.report.page import StoreReport
+    from listing2vec.store.reader import StoreReader
 
-    stored = Store(store).fetch(version)
-    page = stored.folder / REPORT_FILE
-    if not page.exists():
-        raise StoreError(f"Version {stored.name} has no report. `listing2vec run` writes one.")
+    opened = StoreReader(store)
+    pages = StoreReport(opened)
+    if not pages.versions and not opened.pointer.runs().latest:
+        opened.manifest()  # fails, with advice for an empty or mistyped store
     if out:
-        with written_atomically(out) as draft:
-            shutil.copyfile(page, draft)
-    print(out or page)
+        _write(out, pages.page(version, link=None))
+    else:
+        out = str(_write_linked_pages(pages, store, version))
+    status = pages.statuses[0]
+    for line in [
+        f"{status.headline}.",
+        f"Served now: {status.served}",
+        f"Latest run: {status.latest_run}",
+        f"Next step: {' '.join(status.next_steps)}",
+    ]:
+        logger.info("%s", printable(line))
+    print(out)
+
+
+def _write_linked_pages(pages: "StoreReport", store: str, version: str | None) -> Path:
+    """They go to the user's cache, since a reader may not write to the store."""
+    from listing2vec.store.cache import cache_folder
+
+    location = store.rstrip("/") if is_url(store) else str(Path(store).expanduser().resolve())
+    folder, link = cache_folder(location) / "report", "{}.html".format
+    _write(folder / "index.html", pages.page(version, link))
+    for name in pages.versions:
+        _write(folder / link(name), pages.page(name, link))
+    for page in folder.glob("[!.]*.html"):
+        if page.stem not in ("index", *pages.versions):
+            page.unlink(missing_ok=True)
+    return folder / "index.html"
+
+
+def _write(place: str | Path, page: str) -> None:
+    with written_atomically(place) as draft:
+        draft.write_text(page, encoding="utf-8")

@@ -3,6 +3,7 @@
 import atexit
 import logging
 import os
+import sys
 from contextlib import ExitStack
 from functools import partial
 from ipaddress import ip_address
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
     from fastapi import FastAPI
 
 logger = logging.getLogger(__name__)
+
+_SWITCH_SECONDS = 0.0005
+"""How long the event loop waits for the interpreter while a heavy request has it. It waits several
+times in each request, so Python's 5 ms would be most of a light one's latency."""
 
 
 def serve(
@@ -60,4 +65,5 @@ def _worker(store: str, token: str, poll_seconds: float, log_json: bool) -> "Fas
     switch_to_json(log_json)
     logging.getLogger("uvicorn").handlers = logging.getLogger("listing2vec").handlers
     threadpool_limits(1)  # A query is too small to split, and the workers want the cores.
+    sys.setswitchinterval(_SWITCH_SECONDS)
     return create_app(store, token=token, poll_seconds=poll_seconds)

@@ -1,6 +1,5 @@
 """What a run prints when it ends."""
 
-from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from listing2vec.cli.tables import print_table
@@ -45,31 +44,18 @@ def ending(outcome: "Outcome") -> str:
 
 
 def print_funnel(funnel: "Funnel", training: "TrainingSummary | None" = None) -> None:
-    rows, sessions = funnel.rows, funnel.sessions
-    counts = [
-        ("rows read", rows.read),
-        *_by_reason("dropped", rows.dropped),
-        ("rows kept", rows.kept),
-        *_by_reason("also", {"a second event of the same row": rows.second_types}),
-        ("clicks used", sessions.clicks),
-        *_by_reason("dropped", sessions.clicks_dropped),
-        ("bookings used", sessions.bookings),
-        *_by_reason("lost", sessions.bookings_lost),
-        *((f"{kind} events, for features", n) for kind, n in rows.other_events.items()),
-        ("sessions", sessions.sessions),
-        *([("  after min_count", training.sessions)] if training else []),
-        ("listings", sessions.listings),
-        *([("  after min_count", training.listings)] if training else []),
+    from listing2vec.report.funnel import funnel_sums
+
+    rows = [
+        (f"  {line.name}" if line.indented else line.name, f"{line.number:,}")
+        for lines in funnel_sums(funnel, training)
+        for line in lines
     ]
-    print_table(["Funnel", "count"], [(name, f"{n:,}") for name, n in counts], right=["count"])
-
-
-def _by_reason(verb: str, counts: Mapping[str, int]) -> Iterator[tuple[str, int]]:
-    return ((f"  {verb}: {reason}", count) for reason, count in counts.items() if count)
+    print_table(["Funnel", "count"], rows, right=["count"])
 
 
 def _print_metrics(metrics: "Evaluation") -> None:
-    from listing2vec.evaluation.report.wording import RANKERS
+    from listing2vec.report.wording import RANKERS
 
     scores = {name: score for key, name in RANKERS.items() if (score := metrics.score(key))}
     if not scores:

@@ -1,15 +1,19 @@
 """The optional bearer token."""
 
+from pathlib import Path
 from secrets import compare_digest
 
-from fastapi import Request
+from fastapi import Request, Response
+from fastapi.responses import HTMLResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from listing2vec.serving.failures import failure
+from listing2vec.serving.reports import PAGE_HEADERS
 
 TOKEN_VARIABLE = "LISTING2VEC_TOKEN"
 _OPEN_PATHS = {"/", "/healthz", "/readyz", "/docs", "/openapi.json"}
 _OPEN_FOLDERS = ("/static/", "/docs/")
+_ASKING_PAGE = Path(__file__).with_name("static") / "token.html"
 
 
 class RequireToken:
@@ -23,7 +27,11 @@ class RequireToken:
         if scope["type"] != "http" or self._admits(scope):
             return await self.app(scope, receive, send)
         remedy = f"Send the header Authorization: Bearer, with the server's {TOKEN_VARIABLE}."
-        response = failure(Request(scope), 401, "unauthorized", remedy)
+        request = Request(scope)
+        if scope["path"] == "/report" and "text/html" in request.headers.get("accept", ""):
+            response: Response = HTMLResponse(_ASKING_PAGE.read_bytes(), 401, PAGE_HEADERS)
+        else:
+            response = failure(request, 401, "unauthorized", remedy)
         response.headers["WWW-Authenticate"] = "Bearer"
         return await response(scope, receive, send)
 

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import Depends, FastAPI, Response
 from fastapi.security import HTTPBearer
@@ -12,15 +13,21 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from listing2vec.serving import failures, metrics
 from listing2vec.serving.access import RequireToken
 from listing2vec.serving.api import add_api, answer
+from listing2vec.serving.examples import with_examples
 from listing2vec.serving.explorer import add_explorer
+from listing2vec.serving.reports import report_routes
 from listing2vec.serving.schemas import MAX_BODY_BYTES, Answer
+from listing2vec.serving.transfers import ANSWERS_BYTES, BODIES_BYTES, Budget
 from listing2vec.serving.watcher import Watcher
-from listing2vec.store.store import Store
+from listing2vec.serving.workload import Lane, Workload
+from listing2vec.store.reader import StoreReader
+
+_PAGES_WAITING = 32
 
 
 def create_app(store: str, *, token: str = "", poll_seconds: float = 1.0) -> FastAPI:
-    """Serve a store's current version, and follow it. Until it has one, queries get a 503."""
-    watcher = Watcher(Store(store))
+    """Serve and follow a store's version and aliases. Until it has one, queries get a 503."""
+    watcher = Watcher(StoreReader(store))
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -44,7 +51,8 @@ def create_app(store: str, *, token: str = "", poll_seconds: float = 1.0) -> Fas
         # Only gives the OpenAPI page its Authorize button: the middleware does the checking.
         dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],
     )
-    app.state.watcher = watcher
+    app.state.watcher, app.state.workload = watcher, Workload()
+    app.state.bodies, app.state.answers = Budget(BODIES_BYTES), Budget(ANSWERS_BYTES)
     if token:
         app.add_middleware(RequireToken, token=token)
     app.add_middleware(metrics.TimeRequests)
@@ -54,7 +62,9 @@ def create_app(store: str, *, token: str = "", poll_seconds: float = 1.0) -> Fas
     add_api(app, watcher)
     app.add_api_route("/healthz", alive, methods=["HEAD"], include_in_schema=False)
     _add_monitoring(app, watcher)
-    add_explorer(app, watcher)
+    _add_pages(app, watcher)
+    # The OpenAPI page is open to all, so with a token it must not show the catalogue.
+    _add_examples(app, None if token else watcher)
     return app
 
 
@@ -71,6 +81,28 @@ def _add_monitoring(app: FastAPI, watcher: Watcher) -> None:
 
     @app.get("/metrics", tags=["monitoring"], response_class=Response)
     def prometheus_metrics() -> Response:
-        served = watcher.served
-        state = metrics.State(served.model.manifest if served else None, bool(watcher.problem))
-        return Response(metrics.exposition(state), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        models = [follower.state() for follower in watcher.followers.values()]
+        return Response(metrics.exposition(models), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+def _add_pages(app: FastAPI, watcher: Watcher) -> None:
+    """The pages have a lane of their own, so that they and the API never wait for each other."""
+    lane = Lane(_PAGES_WAITING)
+
+    async def turn() -> AsyncIterator[None]:
+        async with lane.turn():
+            yield
+
+    bounded = [Depends(turn, scope="function")]
+    app.include_router(report_routes(watcher), dependencies=bounded)
+    add_explorer(app, watcher, bounded)
+
+
+def _add_examples(app: FastAPI, watcher: Watcher | None) -> None:
+    plain = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        served = watcher.served if watcher else None
+        return with_examples(plain(), served.model if served else None)
+
+    app.openapi = openapi  # type: ignore[method-assign]

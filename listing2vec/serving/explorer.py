@@ -1,46 +1,40 @@
 """The explorer page, and the routes that only it calls."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from fastapi import APIRouter, FastAPI, HTTPException, Query, Response
+from fastapi import APIRouter, FastAPI, Query, Response
+from fastapi.params import Depends
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Ints
-from listing2vec.evaluation.report import REPORT_FILE
-from listing2vec.evaluation.report.projection import sample
-from listing2vec.evaluation.report.structure import Groups
+from listing2vec.core.projection import sample
 from listing2vec.retrieval.listings import TRAINED, Listings
 from listing2vec.serving.api import answer
+from listing2vec.serving.reports import PAGE_HEADERS
+from listing2vec.serving.route import QueryRoute
 from listing2vec.serving.schemas import MAX_ID_LENGTH, History
 from listing2vec.serving.watcher import Served, Watcher
 
 _STATIC = Path(__file__).with_name("static")
-_POLICY = "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'"
 _MATCHES = 24
 _WORDS = 8
 _CHOICES = 2000
 _BACKDROP = 800
 
 
-def add_explorer(app: FastAPI, watcher: Watcher) -> None:
-    routes = APIRouter(include_in_schema=False)
+def add_explorer(app: FastAPI, watcher: Watcher, dependencies: Sequence[Depends]) -> None:
+    routes = APIRouter(include_in_schema=False, dependencies=dependencies)
 
     @routes.get("/")
     async def page() -> Response:
-        return FileResponse(_STATIC / "index.html", headers={"Content-Security-Policy": _POLICY})
-
-    @routes.get("/report")
-    def report() -> Response:
-        path = watcher.require().model.folder / REPORT_FILE
-        if not path.exists():
-            raise HTTPException(404, "This version has no report.")
-        return FileResponse(path)
+        return FileResponse(_STATIC / "index.html", headers=PAGE_HEADERS)
 
     @routes.get("/explorer/overview")
     def overview() -> Response:
@@ -54,8 +48,8 @@ def add_explorer(app: FastAPI, watcher: Watcher) -> None:
             served.model,
             listings=len(table),
             columns=[name for name in c.ATTRIBUTES if table[name].null_count < len(table)],
-            markets=Groups.commonest(table[c.MARKET], _CHOICES).names,
-            types=Groups.commonest(table[c.LISTING_TYPE], _CHOICES).names,
+            markets=_choices(table[c.MARKET]),
+            types=_choices(table[c.LISTING_TYPE]),
             sample=dots,
         )
 
@@ -65,9 +59,8 @@ def add_explorer(app: FastAPI, watcher: Watcher) -> None:
         rows = _matches(served.model.listings, q.strip())
         return answer(served.model, total=len(rows), listings=_cards(served, rows[:_MATCHES]))
 
-    @routes.post("/explorer/neighbours")
     def neighbours(query: History) -> Response:
-        served = watcher.require()
+        served = watcher.require(query.model)
         model, history = served.model, query.history
         if len(history) == 1:
             found = model.similar(history[0], query.k, query.same_market, **query.filters())
@@ -85,7 +78,21 @@ def add_explorer(app: FastAPI, watcher: Watcher) -> None:
         )
 
     app.include_router(routes)
+    app.router.add_api_route(
+        "/explorer/neighbours",
+        neighbours,
+        methods=["POST"],
+        include_in_schema=False,
+        route_class_override=QueryRoute,
+    )
     app.mount("/static", StaticFiles(directory=_STATIC))
+
+
+def _choices(column: pa.ChunkedArray) -> list[str]:
+    """The commonest values, commonest first."""
+    counts = pc.value_counts(column.drop_null())
+    order = np.argsort(-np.asarray(counts.field("counts")), kind="stable")
+    return list(counts.field("values").take(order[:_CHOICES]).to_pylist())
 
 
 def _matches(listings: Listings, text: str) -> Ints:

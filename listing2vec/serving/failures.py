@@ -8,22 +8,35 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from listing2vec.core.errors import InputError, UnknownListing
 from listing2vec.serving.schemas import Failure
-from listing2vec.serving.watcher import NotReady
+from listing2vec.serving.watcher import NotReady, UnknownModel
+from listing2vec.serving.workload import WAIT_SECONDS, Overloaded
 
 UNKNOWN_LISTING = "unknown_listing"
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": Failure, "description": "An unknown listing, or a request that is not valid"},
-    503: {"model": Failure, "description": "No version is loaded yet"},
+    "4XX": {"model": Failure, "description": "A missing token, or a request that is not valid"},
+    503: {"model": Failure, "description": "`not_ready`, or `overloaded` with Retry-After"},
 }
+DOCUMENTED_FOR_QUERIES: dict[int | str, dict[str, Any]] = {
+    404: {"model": Failure, "description": "`unknown_listing` or `unknown_model`"},
+    422: {
+        "model": Failure,
+        "description": "`invalid_request`: an argument is wrong or past a limit",
+    },
+}
+_CLIENT_LEFT = 499
+"""Only the metrics see it. It is nginx's status for a request whose client has gone."""
 _FAULTS_NAMED = 5
 _LONGEST_NAME = 80
 
 
 def failure(request: Request, status: int, error: str, detail: str, **more: str) -> Response:
-    body = {"version": request.app.state.watcher.version, "error": error, "detail": detail, **more}
+    watcher = request.app.state.watcher
+    asked = watcher.followers.get(request.scope.get("model"), watcher)
+    body = {"version": asked.version, "error": error, "detail": detail, **more}
     return Response(json.dumps(body), status, media_type="application/json")
 
 
@@ -31,6 +44,21 @@ def explain_failures(app: FastAPI) -> None:
     @app.exception_handler(UnknownListing)
     async def unknown(request: Request, error: UnknownListing) -> Response:
         return failure(request, 404, UNKNOWN_LISTING, str(error), listing_id=error.listing_id)
+
+    @app.exception_handler(UnknownModel)
+    async def unknown_model(request: Request, error: UnknownModel) -> Response:
+        return failure(request, 404, "unknown_model", str(error))
+
+    @app.exception_handler(Overloaded)
+    async def overloaded(request: Request, error: Overloaded) -> Response:
+        detail = "The server has no room for a request as heavy as this now. Try again shortly."
+        response = failure(request, 503, "overloaded", detail)
+        response.headers["Retry-After"] = str(WAIT_SECONDS)
+        return response
+
+    @app.exception_handler(ClientDisconnect)
+    async def abandoned(request: Request, error: ClientDisconnect) -> Response:
+        return Response(status_code=_CLIENT_LEFT)
 
     @app.exception_handler(NotReady)
     async def not_ready(request: Request, error: NotReady) -> Response:
@@ -55,9 +83,5 @@ def explain_failures(app: FastAPI) -> None:
 
 def _describe(fault: Mapping[str, Any]) -> str:
     """Unlike FastAPI's own, this never echoes the input, which may be huge or not encodable."""
-    if isinstance(fault.get("input"), bytes):
-        return "Send the body with the header Content-Type: application/json."
-    if fault["type"] == "json_invalid":
-        return f"The body is not JSON: {fault['ctx']['error']} at character {fault['loc'][-1]}."
     name = ".".join(str(part) for part in fault["loc"] if part not in ("body", "query"))
     return f"{name[:_LONGEST_NAME] or 'body'}: {fault['msg']}."

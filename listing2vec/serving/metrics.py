@@ -12,61 +12,91 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from listing2vec.store.manifest import Manifest
+from listing2vec.store.pointer import Ending
 
 _OWN = CollectorRegistry()
 _LATENCY = Histogram(
     "listing2vec_request_seconds",
     "Time to answer a request.",
-    ["route", "status"],
+    ["route", "status", "model"],
     buckets=[1e-4, 2.5e-4, 5e-4, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5],
     registry=_OWN,
 )
 UNKNOWN_IDS = Counter(
-    "listing2vec_unknown_ids_total", "Queried ids that the version lacks.", registry=_OWN
+    "listing2vec_unknown_ids_total", "Queried ids that the version lacks.", ["model"], registry=_OWN
 )
-LOADS = Counter("listing2vec_loads_total", "Versions that a worker loaded.", registry=_OWN)
+LOADS = Counter(
+    "listing2vec_loads_total", "Versions that a worker loaded.", ["model"], registry=_OWN
+)
 LOAD_FAILURES = Counter(
     "listing2vec_load_failures_total",
     "Times that a worker refused a version or could not read the store.",
+    ["model"],
     registry=_OWN,
 )
+_GAUGES = {
+    "load_failing": "1 while the model's current version cannot be loaded.",
+    "model_age_seconds": "Time since the version was made.",
+    "data_age_seconds": "Time since the newest event that the version learned from.",
+    "latest_run_refused": "1 if the gate refused the latest run, and its version is not served.",
+    "latest_run_failed": "1 if the latest run ended with an error.",
+    "latest_run_age_seconds": "Time since the latest run ended.",
+}
+
+
+def start_counters(model: str) -> None:
+    """At 0, so that an alert on an increase sees the first one."""
+    for counter in (UNKNOWN_IDS, LOADS, LOAD_FAILURES):
+        counter.labels(model)
 
 
 @dataclass(frozen=True)
-class State:
-    """Gauges, read at each scrape, so that no label or value outlives its version or worker."""
-
+class ModelState:
+    name: str
     manifest: Manifest | None
     failing: bool
+    latest_run: Ending | None
+
+    def gauges(self) -> Iterator[tuple[str, float]]:
+        manifest, run, now = self.manifest, self.latest_run, time.time()
+        overruled = run and manifest and manifest.origin == run.version
+        yield "load_failing", self.failing
+        yield "latest_run_refused", bool(run and run.refused and not overruled)
+        yield "latest_run_failed", bool(run and run.error)
+        if run:
+            yield "latest_run_age_seconds", now - run.time.timestamp()
+        if manifest:
+            yield "model_age_seconds", now - manifest.created.timestamp()
+        if manifest and manifest.cutoff:
+            yield "data_age_seconds", now - manifest.cutoff.timestamp()
+
+
+@dataclass(frozen=True)
+class _Gauges:
+    """Read at each scrape, so that no label or value outlives its version, alias or worker."""
+
+    models: list[ModelState]
 
     def collect(self) -> Iterator[Metric]:
-        yield GaugeMetricFamily(
-            "listing2vec_load_failing",
-            "1 while the store's current version cannot be loaded.",
-            self.failing,
+        info = GaugeMetricFamily(
+            "listing2vec_model_info", "What is served.", labels=["model", "version"]
         )
-        if manifest := self.manifest:
-            info = GaugeMetricFamily(
-                "listing2vec_model_info", "What is served.", labels=["version"]
-            )
-            info.add_metric([manifest.version], 1)
-            yield info
-            yield GaugeMetricFamily(
-                "listing2vec_model_age_seconds",
-                "Time since the served version was made.",
-                time.time() - manifest.created.timestamp(),
-            )
-            if manifest.cutoff:
-                yield GaugeMetricFamily(
-                    "listing2vec_data_age_seconds",
-                    "Time since the newest event that the served version learned from.",
-                    time.time() - manifest.cutoff.timestamp(),
-                )
+        gauges = {
+            name: GaugeMetricFamily(f"listing2vec_{name}", meaning, labels=["model"])
+            for name, meaning in _GAUGES.items()
+        }
+        for model in self.models:
+            if model.manifest:
+                info.add_metric([model.name, model.manifest.version], 1)
+            for name, value in model.gauges():
+                gauges[name].add_metric([model.name], value)
+        yield from (family for family in (info, *gauges.values()) if family.samples)
 
 
-def exposition(state: State) -> bytes:
+def exposition(models: list[ModelState]) -> bytes:
     shared = "PROMETHEUS_MULTIPROC_DIR" in os.environ
-    return generate_latest(MultiProcessCollector(None) if shared else _OWN) + generate_latest(state)
+    counters = MultiProcessCollector(None) if shared else _OWN
+    return generate_latest(counters) + generate_latest(_Gauges(models))
 
 
 class TimeRequests:
@@ -91,9 +121,9 @@ class TimeRequests:
             route = scope.get("route")
             known = scope["method"] in getattr(route, "methods", ())
             name = f"{scope['method']} {route.path}" if route and known else "other"
-            _latency(name, status).observe(time.perf_counter() - start)
+            _latency(name, status, scope.get("model", "")).observe(time.perf_counter() - start)
 
 
 @cache
-def _latency(route: str, status: int) -> Histogram:
-    return _LATENCY.labels(route, status)
+def _latency(route: str, status: int, model: str) -> Histogram:
+    return _LATENCY.labels(route, status, model)

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Final, Self, cast
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, model_validator
 
 from listing2vec.retrieval.filters import Filters
+from listing2vec.store.pointer import SERVED
 
 MAX_BODY_BYTES: Final = 2 << 20
 MAX_K: Final = 1000
@@ -33,7 +34,11 @@ class Arguments(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class Search(Arguments):
+class Query(Arguments):
+    model: str = Field(SERVED, description="An alias to ask instead of the served version.")
+
+
+class Search(Query):
     k: int = Field(12, ge=1, le=MAX_K, description="How many listings to return.")
     same_market: bool = Field(True, description="Stay in the query's market.")
     market: str | None = Field(None, description="Search this market instead.")
@@ -49,17 +54,11 @@ class Search(Arguments):
         return cast(Filters, {name: getattr(self, name) for name in given})
 
 
-def _example(**body: Any) -> ConfigDict:
-    return ConfigDict(json_schema_extra={"examples": [body]})
-
-
 class SimilarQuery(Search):
     listing_id: ListingId
 
 
 class SimilarBatch(Search):
-    model_config = _example(listing_ids=["L000042", "L000043"], k=12, max_price=150)
-
     listing_ids: ListingIds
 
     @model_validator(mode="after")
@@ -74,8 +73,6 @@ class SimilarBatch(Search):
 
 
 class History(Search):
-    model_config = _example(history=["L000042", "L000043"], k=12)
-
     history: ListingIds = Field(min_length=1, description="Clicked listings, oldest first.")
     exclude_seen: bool = True
 
@@ -91,18 +88,10 @@ class Attributes(Arguments):
 
 
 class NewListing(Search):
-    model_config = _example(attributes={"market": "Paris", "price": 120}, k=12)
-
     attributes: Attributes
 
 
-class FeatureQuery(Arguments):
-    model_config = _example(
-        history=[{"listing_id": "L000042", "timestamp": "2026-03-01T18:30:00Z", "event": "click"}],
-        candidates=["L000043", "L000044"],
-        at="2026-03-01T18:35:00Z",
-    )
-
+class FeatureQuery(Query):
     history: list[dict[str, Any]] = Field(
         max_length=MAX_EVENTS, fail_fast=True, description="One guest's events, as in the log."
     )

@@ -1,4 +1,4 @@
-"""Following a store's served version."""
+"""Following a store's served version and its aliases."""
 
 import logging
 import threading
@@ -6,20 +6,27 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from listing2vec.core.errors import DamagedVersion, Listing2VecError, StoreError
-from listing2vec.evaluation.report.projection import Projection
+from listing2vec.core.errors import DamagedVersion, Listing2VecError, NoSuchVersion, StoreError
+from listing2vec.core.projection import PROJECTION_FILE, Projection
 from listing2vec.model import Model
 from listing2vec.serving import metrics
-from listing2vec.store.store import Store
+from listing2vec.store.pointer import SERVED, Ending
+from listing2vec.store.reader import StoreReader
 
 logger = logging.getLogger(__name__)
 
 _POLLS_BETWEEN_RETRIES = 30
 """Checking a version reads all of it, so one that failed is not tried at every poll."""
+_POLLS_BETWEEN_SURVEYS = 5
+"""For new aliases and the latest runs. These can wait, and S3 charges ten times more for a list."""
 
 
 class NotReady(StoreError):
     """No version has been loaded yet."""
+
+
+class UnknownModel(NoSuchVersion):
+    """A query named an alias that the server does not follow."""
 
 
 @dataclass(frozen=True)
@@ -28,29 +35,110 @@ class Served:
     projection: Projection | None
 
 
-class Watcher:
-    """Loads each new version aside, then swaps it in with one assignment.
+class Follower:
+    """Of one pointer. It loads each new version aside, then swaps it in with one assignment.
 
     A request keeps the version that it began with, whose files are unmapped once the last such
     request ends.
     """
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: StoreReader) -> None:
+        self.name = store.alias or SERVED
         self.served: Served | None = None
         self.problem: str | None = None
-        """Why the store's current version is not the one being served."""
-        self._store = store
+        """Why the pointer's version is not the one being served."""
+        self.latest_run: Ending | None = None
+        self.store = store
         self._refused: str | None = None
         self._polls_to_retry = 0
+        metrics.start_counters(self.name)
 
     @property
     def version(self) -> str | None:
         return self.served.model.version if self.served else None
 
-    def require(self) -> Served:
-        if self.served is None:
-            raise NotReady(self.problem)
-        return self.served
+    def state(self) -> metrics.ModelState:
+        served = self.served
+        manifest = served.model.manifest if served else None
+        return metrics.ModelState(self.name, manifest, bool(self.problem), self.latest_run)
+
+    def survey(self) -> None:
+        self.latest_run = self.store.pointer.runs().latest
+
+    def poll(self) -> None:
+        name = None
+        try:
+            name = self.store.current()
+            self._polls_to_retry -= 1
+            if name and name == self._refused and self._polls_to_retry > 0:
+                return
+            if name is None and self.store.alias:
+                self.served = None  # It was removed, or its first run has not ended.
+            elif name is None or name != self.version:
+                self._load(name)
+            self.problem = self._refused = None
+        except Exception as error:  # Whatever is wrong with the store, the old version serves on.
+            self._refused, self._polls_to_retry = name, _POLLS_BETWEEN_RETRIES
+            if self.served is None and (name or isinstance(error, DamagedVersion)):
+                self._fall_back()
+            self._report(error)
+
+    def _load(self, name: str | None) -> None:
+        stored = self.store.fetch(name)
+        model = Model(stored)
+        # Filters build their columns on first use, which no request should wait for.
+        model.similar(model.listings.ids([0])[0], listing_type="", min_price=0, min_capacity=0)
+        projection = stored.file(PROJECTION_FILE)
+        self.served = Served(model, Projection.open(projection) if projection else None)
+        metrics.LOADS.labels(self.name).inc()
+        listings = f"{len(model.vectors):,}"
+        logger.info("%sServing version %s, with %s listings.", self._prefix, stored.name, listings)
+
+    def _report(self, error: Exception) -> None:
+        if str(error) == self.problem:
+            return
+        self.problem = str(error)
+        metrics.LOAD_FAILURES.labels(self.name).inc()
+        state = f"Still serving {self.version}" if self.served else "Not ready"
+        expected = isinstance(error, Listing2VecError | OSError)
+        logger.error("%s%s. %s", self._prefix, state, error, exc_info=not expected)
+
+    def _fall_back(self) -> None:
+        """Started on a damaged version, serve what a server that was already up would."""
+        with suppress(Exception):  # The fault that led here is the one to report.
+            for name in self.store.history().fallbacks():
+                with suppress(StoreError):
+                    self._load(name)
+                    return
+
+    @property
+    def _prefix(self) -> str:
+        return f"Alias {self.name}: " if self.store.alias else ""
+
+
+class Watcher(Follower):
+    """Follows the served version itself, and keeps a follower for each alias."""
+
+    def __init__(self, store: StoreReader) -> None:
+        super().__init__(store)
+        self.followers: dict[str, Follower] = {SERVED: self}
+        """Replaced whole and never changed, since requests read it from other threads."""
+        self._polls = 0
+
+    def follower(self, name: str) -> Follower:
+        followers = self.followers
+        if name not in followers:
+            raise UnknownModel(
+                f"There is no model {name[:60]!r}. This server has: {', '.join(followers)}. "
+                "`listing2vec alias set` adds one."
+            )
+        return followers[name]
+
+    def require(self, name: str = SERVED) -> Served:
+        follower = self.follower(name)
+        if (served := follower.served) is None:
+            raise NotReady(follower.problem)
+        return served
 
     @contextmanager
     def following(self, seconds: float) -> Iterator[None]:
@@ -69,43 +157,22 @@ class Watcher:
             stopped.set()
 
     def poll(self) -> None:
-        name = None
-        try:
-            name = self._store.current()
-            self._polls_to_retry -= 1
-            if name and name == self._refused and self._polls_to_retry > 0:
-                return
-            if name is None or name != self.version:
-                self._load(name)
-            self.problem = self._refused = None
-        except Exception as error:  # Whatever is wrong with the store, the old version serves on.
-            self._refused, self._polls_to_retry = name, _POLLS_BETWEEN_RETRIES
-            if self.served is None and (name or isinstance(error, DamagedVersion)):
-                self._fall_back()
-            self._report(error)
+        super().poll()
+        followers = self.followers
+        if self._polls % _POLLS_BETWEEN_SURVEYS == 0:
+            with suppress(Exception):  # Each follower reports a store that cannot be read.
+                followers = self._surveyed()
+        self._polls += 1
+        for follower in followers.values():
+            if follower is not self:
+                follower.poll()
+        self.followers = followers
 
-    def _load(self, name: str | None) -> None:
-        stored = self._store.fetch(name)
-        model = Model(stored)
-        # Filters build their columns on first use, which no request should wait for.
-        model.similar(model.listings.ids([0])[0], listing_type="", min_price=0, min_capacity=0)
-        self.served = Served(model, Projection.open(stored.folder))
-        metrics.LOADS.inc()
-        logger.info("Serving version %s, with %s listings.", stored.name, f"{len(model.vectors):,}")
-
-    def _report(self, error: Exception) -> None:
-        if str(error) == self.problem:
-            return
-        self.problem = str(error)
-        metrics.LOAD_FAILURES.inc()
-        state = f"Still serving {self.version}" if self.served else "Not ready"
-        expected = isinstance(error, Listing2VecError | OSError)
-        logger.error("%s. %s", state, error, exc_info=not expected)
-
-    def _fall_back(self) -> None:
-        """Started on a damaged version, serve what a server that was already up would."""
-        with suppress(Exception):  # The fault that led here is the one to report.
-            for version in reversed(self._store.versions()):
-                if version.status == "superseded" and self.served is None:
-                    with suppress(StoreError):
-                        self._load(version.name)
+    def _surveyed(self) -> dict[str, Follower]:
+        followers: dict[str, Follower] = {SERVED: self}
+        for alias in self.store.aliases():
+            known = self.followers.get(alias)
+            followers[alias] = known or Follower(StoreReader(self.store.location, alias))
+        for follower in followers.values():
+            follower.survey()
+        return followers

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from listing2vec.core.settings import Settings, checked
 from listing2vec.evaluation.drift import neighbours_kept
-from listing2vec.evaluation.report import write_report
 from listing2vec.features.types import carry_types, catalogue_columns
 from listing2vec.logs.catalogue import read_catalogue
+from listing2vec.report import write_report
 from listing2vec.retrieval.build import rebuild
 from listing2vec.store.manifest import Manifest
 from listing2vec.store.store import Store
@@ -44,7 +44,7 @@ def refresh(location: str, listings: str, given: Settings) -> Outcome:
                     "warnings": list(journal.warnings),
                 }
             )
-            write_report(draft, manifest, [served.manifest])
+            write_report(draft, manifest, [v.manifest for v in store.versions()])
             store.publish(draft, manifest, serve=True)
         return conclude(store, manifest.version, settings, unchanged=False)
 

@@ -1,9 +1,13 @@
+import re
+import shutil
+
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 import listing2vec
-from listing2vec.evaluation.report import write_report
+from benchmarks.servers import PATIENCE_SECONDS, serving
+from listing2vec.report import write_report
 from listing2vec.store.store import Store
-from tests.serving.servers import serving
 from tests.serving.shop import shop
 from tests.stores import publish
 
@@ -28,3 +32,27 @@ def shop_model(shop_store):
 def shop_server(shop_store):
     with serving(shop_store) as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not program:
+        pytest.skip("install chromium")
+    expect.set_options(timeout=PATIENCE_SECONDS * 1000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def page(browser):
+    """Fails the test on a script error, or on a request for another host, which it never sends."""
+    faults = []
+    with browser.new_context() as context:
+        context.set_default_timeout(PATIENCE_SECONDS * 1000)
+        elsewhere = re.compile(r"^https?://(?!127\.0\.0\.1:)")
+        context.route(elsewhere, lambda route: (faults.append(route.request.url), route.abort()))
+        page = context.new_page()
+        page.on("pageerror", lambda error: faults.append(error))
+        yield page
+    assert not faults

@@ -193,6 +193,27 @@ def test_openapi_describes_the_filters_and_limits(http):
     parameters = {p["name"]: p["schema"] for p in paths["/v1/similar"]["get"]["parameters"]}
     assert parameters.keys() == schemas.SimilarQuery.model_fields.keys()
     assert parameters["k"]["maximum"] == schemas.MAX_K
+    assert "unknown_listing" in paths["/v1/similar"]["get"]["responses"]["404"]["description"]
+
+
+def test_every_example_of_openapi_answers_from_the_served_version(http):
+    document = http.get("/openapi.json").json()
+    parameters = document["paths"]["/v1/similar"]["get"]["parameters"]
+    assert ids(
+        http.get(
+            "/v1/similar", params={p["name"]: p["example"] for p in parameters if p["required"]}
+        )
+    )
+    posts = {path: ways["post"] for path, ways in document["paths"].items() if "post" in ways}
+    assert len(posts) == 4
+    for path, post in posts.items():
+        name = post["requestBody"]["content"]["application/json"]["schema"]["$ref"].rpartition("/")[
+            2
+        ]
+        (example,) = document["components"]["schemas"][name]["examples"]
+        answer = http.post(path, json=example).raise_for_status().text
+        assert '"cosine"' in answer or '"emb_click_sim":0.' in answer, path
+        assert "unknown_listing" not in answer
 
 
 def test_answers_match_their_documented_shapes(http):

@@ -1,40 +1,13 @@
 """The pages, in headless Chromium."""
 
-import re
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.serving.servers import PATIENCE_SECONDS, eventually, serving
+from benchmarks.servers import eventually, serving
 from tests.serving.shop import MARKUP, ODD_ID
 from tests.stores import publish
 
 pytestmark = pytest.mark.slow
-expect.set_options(timeout=PATIENCE_SECONDS * 1000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not program:
-        pytest.skip("install chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
-
-
-@pytest.fixture
-def page(browser):
-    """Fails the test on a script error, or on a request for another host, which it never sends."""
-    faults = []
-    with browser.new_context() as context:
-        context.set_default_timeout(PATIENCE_SECONDS * 1000)
-        elsewhere = re.compile(r"^https?://(?!127\.0\.0\.1:)")
-        context.route(elsewhere, lambda route: (faults.append(route.request.url), route.abort()))
-        page = context.new_page()
-        page.on("pageerror", lambda error: faults.append(error))
-        yield page
-    assert not faults
 
 
 def expect_cards(page, neighbours):

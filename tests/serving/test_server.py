@@ -1,6 +1,7 @@
 """The process: its token, its workers, and how it starts and stops."""
 
 import json
+import re
 import signal
 import socket
 import subprocess
@@ -10,9 +11,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from benchmarks.servers import PATIENCE_SECONDS, eventually, serving
 from listing2vec.serving import server as runner
 from tests.cli.commands import cli
-from tests.serving.servers import PATIENCE_SECONDS, eventually, serving
 
 
 def test_a_token_guards_the_data_and_not_the_probes(shop_store):
@@ -30,6 +31,9 @@ def test_a_token_guards_the_data_and_not_the_probes(shop_store):
         for path in ["/healthz", "/readyz", "/", "/static/explorer.js", "/docs", "/openapi.json"]:
             assert status(path) == 200
         assert "sesame" not in server.log
+        assert not re.search(r'"[LM]\d+"', server.http.get("/openapi.json").text), (
+            "it is open to all"
+        )
 
 
 @pytest.mark.parametrize(
@@ -105,7 +109,17 @@ for path, body in {
     "/v1/features": {"history": [{"listing_id": "L0", "timestamp": 1e9}], "candidates": ["L3"]},
 }.items():
     asyncio.run(http.post(path, json=body)).raise_for_status()
+for path in ["/report", "/openapi.json", "/explorer/overview"]:
+    asyncio.run(http.get(path)).raise_for_status()
 print(*sys.modules)
 """
     modules = subprocess.check_output([sys.executable, "-c", script, shop_store], text=True).split()
-    assert not {"torch", "numba", "duckdb", "prefect", "sklearn", "matplotlib"} & set(modules)
+    assert not {
+        "torch",
+        "numba",
+        "duckdb",
+        "prefect",
+        "sklearn",
+        "matplotlib",
+        "listing2vec.report.plots",
+    } & set(modules)

@@ -8,14 +8,16 @@ import weakref
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
 import listing2vec
+from benchmarks.servers import PATIENCE_SECONDS, eventually, republish, serving
 from listing2vec.serving.watcher import Watcher
+from listing2vec.store.pointer import Ending
 from listing2vec.store.store import Store
-from tests.serving.servers import PATIENCE_SECONDS, eventually, republish, serving
 from tests.store.bucket import serving_bucket
 from tests.stores import marketplace, publish
 
@@ -26,7 +28,7 @@ def original(shop_store):
 
 
 @contextmanager
-def under_load(server, clients=3):
+def under_load(server, clients=3, model="served"):
     """Counts answers by status, version and first neighbour. A broken connection raises."""
     answers, stop = Counter(), threading.Event()
 
@@ -34,7 +36,7 @@ def under_load(server, clients=3):
         address = server.url.removeprefix("http://")
         with closing(http.client.HTTPConnection(address, timeout=PATIENCE_SECONDS)) as connection:
             while not stop.wait(0.001):
-                connection.request("GET", "/v1/similar?listing_id=L0&max_price=200")
+                connection.request("GET", f"/v1/similar?listing_id=L0&max_price=200&model={model}")
                 response = connection.getresponse()
                 body = json.load(response)
                 answers[response.status, body["version"], body["neighbours"][0]["listing_id"]] += 1
@@ -64,7 +66,7 @@ def test_no_request_fails_while_20_versions_are_published_and_one_is_truncated(t
         for n in range(20):
             name = republish(store, Store(sources[n % 2]).fetch(), truncated=n == 10)
             if n == 10:
-                eventually(lambda: server.log.count("index.ann has 100 bytes") == workers)
+                eventually(lambda: server.log.count("vectors.npy has 100 bytes") == workers)
                 assert server.metric("load_failures_total") == workers
                 assert server.metric("load_failing") == 1
                 assert server.http.get("/readyz").status_code == 200
@@ -119,7 +121,7 @@ def test_a_server_started_on_a_damaged_version_serves_the_one_before(tmp_path, o
     watcher = Watcher(Store(tmp_path))
     watcher.poll()
     assert watcher.version == good
-    assert "index.ann" in watcher.problem
+    assert "vectors.npy" in watcher.problem
 
 
 def test_a_version_that_was_never_served_is_no_fallback(tmp_path, original):
@@ -134,8 +136,8 @@ def test_a_version_that_was_still_being_copied_is_tried_again(tmp_path, original
     watcher = Watcher(Store(tmp_path))
     watcher.poll()
     assert watcher.version is None
-    whole = (original.folder / "index.ann").read_bytes()
-    (tmp_path / "versions" / name / "index.ann").write_bytes(whole)
+    whole = (original.folder / "vectors.npy").read_bytes()
+    (tmp_path / "versions" / name / "vectors.npy").write_bytes(whole)
     for _ in range(100):
         watcher.poll()
     assert (watcher.version, watcher.problem) == (name, None)
@@ -168,3 +170,68 @@ def test_a_server_follows_a_store_in_s3_through_an_outage(tmp_path, original):
             second = republish(store, original)
             eventually(lambda: len(answers) == 2)
     assert {answer[:2] for answer in answers} == {(200, first), (200, second)}
+
+
+def test_every_query_route_takes_a_model_and_its_alias_moves_without_a_failed_request(tmp_path):
+    store = Store(tmp_path)
+    served = publish(tmp_path, **marketplace(listings=90)).version
+    tries = [
+        publish(tmp_path, **marketplace(listings=90, seed=n), serve=False).version for n in (1, 2)
+    ]
+    best = {
+        v: listing2vec.load(tmp_path, v).similar("L0", max_price=200)[0].listing_id for v in tries
+    }
+    store.set_alias("b", tries[0])
+    with serving(tmp_path) as server:
+        http = server.http
+        for model, version in [("b", tries[0]), ("served", served)]:
+            for route, body in {
+                "similar": {"listing_ids": ["L0"]},
+                "recommend": {"history": ["L0", "gone"]},
+                "similar_to_new": {"attributes": {}},
+                "features": {"history": [], "candidates": ["L0"]},
+            }.items():
+                answer = http.post(f"/v1/{route}", json=body | {"model": model}).raise_for_status()
+                assert answer.json()["version"] == version
+            assert http.get("/v1/model", params={"model": model}).json()["version"] == version
+            assert (
+                http.get(f"/v1/similar?listing_id=gone&model={model}").json()["version"] == version
+            )
+            assert server.metric("model_info", model=model, version=version) == 1
+            assert server.metric("unknown_ids_total", model=model) == 2
+            assert server.metric("request_seconds_count", model=model) == 6
+
+        with under_load(server, model="b") as answers:
+            for version in [*tries, *tries]:
+                store.set_alias("b", version)
+                eventually(lambda v=version: server.metric("model_info", version=v))
+                eventually(lambda v=version: (200, v, best[v]) in answers)
+        assert set(answers) == {(200, v, best[v]) for v in tries}
+
+        store.set_alias("c", "served")
+        store.remove_alias("b")
+        eventually(lambda: http.get("/v1/model?model=b").status_code == 404)
+        eventually(lambda: http.get("/v1/model?model=c").status_code == 200)
+        unknown = http.get("/v1/similar?listing_id=L0&model=typo").json()
+        assert (unknown["error"], "served, c" in unknown["detail"]) == ("unknown_model", True)
+        assert "typo" not in http.get("/metrics").text
+
+
+def test_a_refused_latest_run_raises_a_gauge_until_its_version_is_served(tmp_path, original):
+    store, watcher = Store(tmp_path), Watcher(Store(tmp_path))
+    refused = republish(tmp_path, original)
+    republish(tmp_path, original)
+
+    def gauges():
+        watcher.poll()
+        watcher.survey()
+        found = dict(watcher.state().gauges())
+        return found["latest_run_refused"], found["latest_run_failed"]
+
+    assert gauges() == (False, False)
+    store.pointer.note_runs(latest=Ending(time=datetime.now(UTC), version=refused, refused=True))
+    assert gauges() == (True, False)
+    store.rollback(refused)
+    assert gauges() == (False, False)
+    store.pointer.note_runs(latest=Ending(time=datetime.now(UTC), error="No logs."))
+    assert gauges() == (False, True)

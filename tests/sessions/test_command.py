@@ -151,10 +151,10 @@ def test_the_funnel_adds_up_for_every_type_of_event(tmp_path):
     types = ", ".join(f'{kind} = "{kind}"' for kind in kinds[3:7])
     types = f'events.types={{click = ["view", "clickout"], book = "clickout", {types}}}'
     lines = run(path, "--set", types)[1].splitlines()
-    names = [line.rsplit(maxsplit=1)[0].strip() for line in lines]
-    kept, sessions = names.index("rows kept"), names.index("sessions")
-    rows_kept, second_events, *events = (int(line.split()[-1]) for line in lines[kept:sessions])
-    assert (rows_kept, second_events, sum(events)) == (8, 1, 9)
+    counts = {line.rsplit(maxsplit=1)[0].strip(): line.split()[-1] for line in lines}
+    by_type = sum(int(count) for name, count in counts.items() if name.startswith("type: "))
+    assert (counts["rows kept"], counts["events"], by_type) == ("8", "9", 9)
+    assert (counts["clicks read"], counts["bookings read"]) == ("3", "1")
 
 
 def test_a_sessions_file_is_printed_as_given(tmp_path):

@@ -7,13 +7,13 @@ from unittest.mock import Mock
 import pytest
 
 import listing2vec
+from benchmarks.servers import republish
 from listing2vec.core.errors import InputError, StoreError
 from listing2vec.core.settings.store import StoreSettings
 from listing2vec.store.store import PointerMoved
 from listing2vec.workflow.outcome import RefusedRun
 from listing2vec.workflow.run import run
 from tests.cli.commands import cli
-from tests.serving.servers import republish
 from tests.store.bucket import serving_bucket
 from tests.workflow.nights import IMPOSSIBLE_GATE, Recorder, interrupt_at
 

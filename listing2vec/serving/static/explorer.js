@@ -2,7 +2,7 @@
 
 import { chip, counted, guestsOf, joined, matchCard, nameOf, neighbourCard, number } from "./cards.js";
 import { drawPlaces, drawTsne } from "./maps.js";
-import { ask, call, hasToken, keepToken } from "./server.js";
+import { ask, hasToken, keepToken } from "./server.js";
 import { FILTERS, currentView, linkTo } from "./view.js";
 
 const $ = (id) => document.getElementById(id);
@@ -168,11 +168,6 @@ $("token").addEventListener("submit", (event) => {
   event.preventDefault();
   keepToken($("token").elements.token.value.trim());
   render();
-});
-$("report").addEventListener("click", (event) => {
-  if (!hasToken()) return;
-  event.preventDefault(); // A plain link cannot carry the token.
-  call("report").then(async (page) => location.assign(URL.createObjectURL(await page.blob())), showProblem);
 });
 addEventListener("click", (event) => {
   const link = event.target.closest("a[data-view]");

@@ -5,7 +5,7 @@ const TOKEN = "listing2vec-token";
 export const hasToken = () => TOKEN in sessionStorage;
 export const keepToken = (token) => sessionStorage.setItem(TOKEN, token);
 
-export async function call(path, body) {
+async function call(path, body) {
   const headers = { "Content-Type": "application/json" };
   if (hasToken()) headers.Authorization = `Bearer ${sessionStorage.getItem(TOKEN)}`;
   const request = { method: body ? "POST" : "GET", headers, body: JSON.stringify(body) };

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from listing2vec.core.embeddings import Embeddings
 from listing2vec.evaluation.drift import neighbours_kept
 from listing2vec.evaluation.gate import judge
-from listing2vec.evaluation.report import write_report
+from listing2vec.report import write_report
 from listing2vec.store.manifest import Manifest, version_name
 from listing2vec.workflow.stages.state import Run
 
@@ -44,8 +44,7 @@ def gate(run: Run) -> None:
 
 
 def report(run: Run) -> None:
-    earlier = [] if run.backfill else [v for v in run.store.versions() if not v.manifest.backfill]
-    write_report(run.draft, _manifest(run), [version.manifest for version in earlier])
+    write_report(run.draft, _manifest(run), [v.manifest for v in run.store.versions()])
 
 
 def publish(run: Run) -> None:

@@ -1,42 +1,25 @@
 import re
-from html.parser import HTMLParser
+from datetime import timedelta
 
 import numpy as np
 import pytest
 
-from listing2vec.core.quality import BookedRank, Check, Estimate, Evaluation, Score, Verdict
-from listing2vec.evaluation.report import summary, write_report
-from listing2vec.evaluation.report.projection import Projection
-from listing2vec.evaluation.report.structure import clusters_on_the_map, cosines_by_attribute
+from listing2vec.core.funnel import Funnel, RowCounts, SessionCounts
+from listing2vec.core.quality import (
+    Check,
+    ColdStartScore,
+    Verdict,
+)
+from listing2vec.report import summary, write_report
+from listing2vec.report.charts import Axis
+from listing2vec.report.funnel import funnel_sums
+from listing2vec.report.structure import clusters_on_the_map, cosines_by_attribute, fit_projection
 from listing2vec.retrieval.listings import Listings
 from listing2vec.store.store import Store
-from tests.cli.commands import cli
+from tests.report.pages import Page, metrics
 from tests.serving.shop import MARKUP
+from tests.store.drafts import manifest_of
 from tests.stores import marketplace, publish
-
-
-class Page(HTMLParser):
-    """A report's words by section, in order, and the addresses that it refers to."""
-
-    def __init__(self, path):
-        super().__init__()
-        self.sections, self.addresses, self._section = {}, [], None
-        self.feed(path.read_text(encoding="utf-8"))
-
-    def handle_starttag(self, tag, attributes):
-        attributes = dict(attributes)
-        self.addresses += [attributes[name] for name in ("src", "href") if name in attributes]
-        if tag == "section":
-            self._section = attributes["id"]
-
-    def handle_endtag(self, tag):
-        if tag == "section":
-            self._section = None
-
-    def handle_data(self, data):
-        if self._section:
-            text = self.sections.get(self._section, "")
-            self.sections[self._section] = re.sub(r"\s+", " ", f"{text} {data}")
 
 
 def version_of(store, *arguments, **facts):
@@ -44,31 +27,18 @@ def version_of(store, *arguments, **facts):
     return Store(store).fetch(manifest.version)
 
 
-def metrics(**hit_rates):
-    def score(ranker, hr):
-        rate = Estimate(value=hr, low=hr - 0.01, high=hr + 0.01)
-        keys = {"task": "similar", "scope": "same_market", "ranker": ranker, "group": "all"}
-        rates = {"hr": rate, "mrr": rate, "ndcg": rate}
-        return Score(**keys, **rates, cases=900, coverage=0.5, popularity_bias=0.5)
-
-    booked = BookedRank(
-        ranker="cosine", candidates="market", clicks_left=[2, 1], mean_rank=[7.3, 4], cases=[5, 9]
-    )
-    return Evaluation(
-        k=20,
-        held_out_sessions=300,
-        cross_market_share=0,
-        chance_hr=0.01,
-        scores=[score(*pair) for pair in hit_rates.items()],
-        booked_ranks=[booked],
-    )
-
-
 @pytest.fixture
 def refused(tmp_path):
     checks = [
         Check(name="volume", outcome="passed", detail="clicks rose"),
-        Check(name="popularity", outcome="failed", detail="worse | than <b>popularity</b>"),
+        Check(
+            name="popularity",
+            outcome="failed",
+            detail="worse | than <b>popularity</b>",
+            limit="HR of at least 40%",
+            setting="gate.min_lift_over_popularity",
+            remedy="Look at the funnel.",
+        ),
     ]
     return version_of(
         tmp_path / "refused",
@@ -76,13 +46,19 @@ def refused(tmp_path):
         metrics=metrics(model=0.123, covisits=0.456),
         verdict=Verdict(checks=checks),
         neighbours_kept=0.7,
+        compared_with="old",
         warnings=[MARKUP],
     )
 
 
 def test_the_report_leads_with_the_verdict_and_holds_every_part(refused):
-    earlier = refused.manifest.model_copy(update={"version": "old", "metrics": metrics(model=0.78)})
-    unscored = refused.manifest.model_copy(update={"metrics": None})
+    past = refused.manifest.created - timedelta(days=1)
+    settings = {"train": {"dim": 3, "since_removed": 1}}
+    earlier = manifest_of(
+        "old", created=past, cutoff=past, metrics=metrics(model=0.78), settings=settings
+    )
+    skipped = Verdict(checks=[Check(name="c", outcome="skipped", detail="")])
+    unscored = manifest_of("older", created=past - timedelta(days=1), verdict=skipped)
     page = Page(write_report(refused.folder, refused.manifest, [earlier, unscored]))
 
     assert next(iter(page.sections)) == "verdict"
@@ -91,16 +67,26 @@ def test_the_report_leads_with_the_verdict_and_holds_every_part(refused):
         "funnel": "Rows read 120",
         "training": "Loss by epoch",
         "metrics": "Co-visit counts 45.6% 44.6% to 46.6%",
-        "versions": "old refused 78.0%",
+        "versions": f"old not checked {past:%Y-%m-%d %H:%M} UTC 78.0%",
         "booked": "2 5 7.3",
         "tsne": "By type",
         "cosines": "within",
         "clusters": "M2",
-        "change": "30.0% are new",
     }.items():
         assert words in page.sections[section]
+    assert "older not checked" in page.sections["versions"]
+    assert (
+        "70.0% of the neighbours of old. Changed settings: train.dim: 3 →"
+        in page.sections["versions"]
+    )
+    assert "HR by chance: 8.0%" in page.sections["metrics"]
+    assert (
+        "at least 40%. It is set by gate.min_lift_over_popularity = 1.0. Look"
+        in page.sections["verdict"]
+    )
+    assert f"listing2vec rollback {refused.name}" in page.sections["verdict"]
     assert MARKUP in page.sections["verdict"]
-    assert sum(address.startswith("data:image") for address in page.addresses) == 8
+    assert sum(address.startswith("data:image") for address in page.addresses) == 6
     assert all(address.startswith("data:") for address in page.addresses)
 
 
@@ -108,6 +94,8 @@ def test_the_summary_leads_with_the_verdict_and_escapes_what_users_wrote(refused
     text = summary(refused.manifest)
     assert text.startswith("# Refused by the gate")
     assert r"| failed | worse \| than \<b\>popularity\</b\> |" in text
+    assert "The limit is HR of at least 40%" in text
+    assert f"`listing2vec rollback {refused.name}`" in text
     assert "| Co-visit counts | 45.6% |" in text
     assert not re.search(r"(?<!\\)<", text)
 
@@ -122,10 +110,10 @@ def test_the_summary_leads_with_the_verdict_and_escapes_what_users_wrote(refused
         (["failed"], True, "Failed the gate, which was overridden"),
     ],
 )
-def test_the_headline_claims_no_more_than_was_checked(shop_model, outcomes, overridden, headline):
+def test_the_headline_claims_no_more_than_was_checked(outcomes, overridden, headline):
     checks = [Check(name="c", outcome=outcome, detail="") for outcome in outcomes]
     verdict = Verdict(checks=checks, overridden=overridden)
-    text = summary(shop_model.manifest.model_copy(update={"verdict": verdict}))
+    text = summary(manifest_of("v", verdict=verdict))
     assert text.splitlines()[0] == f"# {headline}"
 
 
@@ -175,7 +163,7 @@ def test_planted_types_and_districts_show_and_prices_do_not(tmp_path):
 
 def test_the_map_samples_and_places_the_rest_in_their_own_market(tmp_path):
     listings = Listings.open(version_of(tmp_path, **marketplace(listings=1500, dim=48)).folder)
-    projection = Projection.fit(listings)
+    projection = fit_projection(listings)
     assert len(projection.rows) == 1000
 
     points = projection.place(np.arange(1500), listings.vectors)
@@ -185,11 +173,47 @@ def test_the_map_samples_and_places_the_rest_in_their_own_market(tmp_path):
     assert (nearest == listings.markets).mean() > 0.98
 
 
-def test_the_command_names_the_report_or_copies_it(shop_store, shop_model, tmp_path):
-    page = shop_model.folder / "report.html"
-    assert cli("report", "--store", shop_store).out == f"{page}\n"
-    assert cli("report", "--store", shop_store, "--out", tmp_path / "copy.html").status == 0
-    assert (tmp_path / "copy.html").read_bytes() == page.read_bytes()
-    missing = cli("report", "--store", shop_store, "--version", "other")
-    assert missing.status != 0
-    assert "listing2vec versions" in missing.err
+def test_bare_sessions_show_nothing_of_markets_bookings_or_cold_start(tmp_path):
+    scored = metrics(model=0.3)
+    (score,) = scored.scores
+    cold = ColdStartScore(cases=9, hr=score.hr, trained_hr=score.hr, popularity_hr=score.hr)
+    scores = [score, score.model_copy(update={"scope": "any_market"})]
+    scored = scored.model_copy(update={"scores": scores, "booked_ranks": [], "cold_start": cold})
+    vectors = marketplace(listings=20)["vectors"]
+    version = version_of(tmp_path, vectors, metrics=scored, warnings=["Try `listing2vec init`."])
+    text = " ".join(Page(write_report(version.folder, version.manifest)).sections.values())
+    assert "30.0%" in text
+    assert "Try listing2vec init." in text
+    assert not re.search("market|book|cold|`", text, re.IGNORECASE)
+
+
+def test_every_line_of_the_funnel_adds_up():
+    events = {"click": 70, "book": 8, "impression": 15, "wishlist": 2}
+    rows = RowCounts(read=100, kept=90, dropped={"duplicate": 10}, events=events, second_types=5)
+    losses = {"clicks_dropped": {"a repeat": 6, "a bot's": 4}, "bookings_lost": {"alone": 1}}
+    sessions = SessionCounts(
+        sessions=20, listings=9, clicks=60, bookings=7, late_bookings=3, **losses
+    )
+    after = {"sessions": 18, "listings": 6, "clicks": 55, "bookings": 9}
+    training = manifest_of("v").training.model_copy(update=after)
+    sums = funnel_sums(Funnel(rows=rows, sessions=sessions), training)
+    for first, *lines in sums:
+        running = first.number
+        for name, number, indented in lines:
+            assert indented or number == running, name
+            running += number * indented * (1 if name.startswith("added") else -1)
+    assert sum(line.number for line in sums[0] if line.name.startswith("type")) == 95
+    assert [lines[0].number for lines in sums] == [100, 70, 8, 20, 9]
+    assert [lines[-1].number for lines in sums[1:]] == [55, 9, 18, 6]
+
+
+@pytest.mark.parametrize(
+    ("values", "whole", "ticks"),
+    [
+        ([1, 12], True, [0, 5, 10, 15]),
+        ([1], True, [1, 2]),
+        ([1.61, 1.85], False, [1.6, 1.65, 1.7, 1.75, 1.8, 1.85]),
+    ],
+)
+def test_an_axis_has_round_ticks_around_its_values(values, whole, ticks):
+    assert Axis.spanning("", values, whole=whole).ticks == ticks

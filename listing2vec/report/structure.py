@@ -10,13 +10,18 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from sklearn.cluster import KMeans
+from sklearn.manifold import TSNE
 from threadpoolctl import threadpool_limits
 
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Floats, Ints
-from listing2vec.evaluation.report.projection import sample
+from listing2vec.core.projection import Projection, sample
 from listing2vec.retrieval.listings import Listings
 
+# The samples are as large as a second or two of work allows. Under the fewest, a picture is noise.
+_FEWEST_MAPPED = 30
+_MOST_MAPPED = 1000
 _PAIRS = 40_000
 _FEWEST_PAIRS = 20
 _PRICE_BANDS = 5
@@ -81,6 +86,20 @@ class Clusters:
     codes: Ints
 
 
+def fit_projection(listings: Listings) -> Projection | None:
+    """Map a sample of the trained listings by t-SNE, unless they are too few or all alike."""
+    rows = sample(listings.trained_rows, _MOST_MAPPED)
+    vectors = listings.vectors[rows]
+    if len(rows) < _FEWEST_MAPPED or np.allclose(vectors, vectors[0], atol=1e-4):
+        return None
+    start = "pca" if vectors.shape[1] > 1 else "random"
+    perplexity = min(20, len(rows) // 4)
+    tsne = TSNE(perplexity=perplexity, init=start, max_iter=400, angle=0.8, random_state=0)
+    # On a sample this small, OpenMP's threads cost ten times the work if a core is busy.
+    with threadpool_limits(1):
+        return Projection(rows, tsne.fit_transform(vectors))
+
+
 def cosines_by_attribute(listings: Listings) -> dict[str, Cosines]:
     pairs = _pairs_within_markets(listings)
     cosines = np.vecdot(listings.vectors[pairs[0]], listings.vectors[pairs[1]])
@@ -103,8 +122,6 @@ def clusters_on_the_map(listings: Listings) -> list[Clusters]:
         chosen = sample(rows[listings.markets[rows] == market], _MOST_CLUSTERED)
         vectors = listings.vectors[chosen]
         if len(np.unique(vectors.round(3), axis=0)) >= _FEWEST_CLUSTERED:
-            from sklearn.cluster import KMeans
-
             with threadpool_limits(1):
                 codes = KMeans(_CLUSTERS, n_init=3, random_state=0).fit_predict(vectors)
             found.append(Clusters(listings.record(chosen[0])[c.MARKET], places[chosen], codes))

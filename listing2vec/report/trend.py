@@ -1,0 +1,58 @@
+"""A version's training beside those before and after it."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from listing2vec.store.manifest import Manifest
+
+_MOST_ROWS = 15
+_LONGEST_VALUE = 40
+_NO_BEARING_ON_A_TRAINING = ("run", "store")
+
+
+@dataclass(frozen=True)
+class Row:
+    manifest: Manifest
+    changed_settings: list[str]
+    """Since the training before it: "train.dim: 32 → 64"."""
+
+
+def trend(manifest: Manifest, others: Sequence[Manifest]) -> list[Row]:
+    """The trainings of this version's nightly runs, newest first. Its own is always among them."""
+    known = {m.version: m for m in [*others, manifest]}
+    own = known.get(manifest.origin, manifest)
+    nightly = [
+        m
+        for m in sorted(known.values(), key=lambda m: m.created)
+        if m.alias == own.alias and not (m.refreshed_from or m.backfill or m.no_serve)
+    ]
+    shown = {m.version: m for m in [*nightly[-_MOST_ROWS:], own]}
+    rows = []
+    for m in sorted(shown.values(), key=lambda m: m.created, reverse=True):
+        earlier = [other for other in nightly if other.created < m.created]
+        rows.append(Row(m, list(_changes(earlier[-1].settings, m.settings)) if earlier else []))
+    return rows
+
+
+def _changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[str]:
+    """A setting that only one of two releases has is no change."""
+    for section, values in after.items():
+        if section not in _NO_BEARING_ON_A_TRAINING:
+            for key, value in values.items():
+                if (old := before.get(section, {}).get(key, value)) != value:
+                    yield from _differences(f"{section}.{key}", old, value)
+
+
+def _differences(name: str, old: Any, new: Any) -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from _differences(f"{name}.{key}", old.get(key), new.get(key))
+    elif old != new:
+        yield f"{name}: {_short(old)} → {_short(new)}"
+
+
+def _short(value: Any) -> str:
+    text = "unset" if value is None else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE - 1]}…"

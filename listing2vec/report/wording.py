@@ -1,0 +1,100 @@
+"""Words that the page and the summary share."""
+
+from datetime import UTC, datetime
+from typing import Final
+
+from listing2vec.core.quality import Check, Evaluation, Ranker, Scope, Task, Verdict
+from listing2vec.store.history import Status
+from listing2vec.store.manifest import Manifest
+
+RANKERS: Final[dict[Ranker, str]] = {
+    "model": "Served ranking",
+    "cosine": "Cosine alone",
+    "covisits": "Co-visit counts",
+    "popularity": "Popularity",
+}
+TASKS: Final[dict[Task, str]] = {"similar": "Similar listings", "history": "From a history"}
+SCOPES: Final[dict[Scope, str]] = {"same_market": "same market", "any_market": "any market"}
+STATUSES: Final[dict[Status, str]] = {
+    "served": "served now",
+    "aliased": "served by an alias",
+    "superseded": "served earlier",
+    "rolled_back": "rolled back",
+    "unserved": "never served",
+    "refused": "never served",
+    "backfill": "a backfill",
+}
+
+
+def moment(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def headline(verdict: Verdict, status: Status | None = None) -> str:
+    if verdict.refused and status in ("served", "aliased"):
+        return "Served, although refused by the gate"
+    if verdict.refused and status in ("superseded", "rolled_back"):
+        return "Served for a time, although refused by the gate"
+    if verdict.refused:
+        return "Refused by the gate"
+    if verdict.failures:
+        return "Failed the gate, which was overridden"
+    skipped = sum(check.outcome == "skipped" for check in verdict.checks)
+    if skipped == len(verdict.checks):
+        return "Not checked by the gate"
+    if skipped:
+        return f"Passed the gate, with {skipped} of {len(verdict.checks)} checks skipped"
+    return "Passed the gate"
+
+
+def gate_word(verdict: Verdict) -> str:
+    """The headline, as short as a table's cell."""
+    if verdict.failures:
+        return "refused" if verdict.refused else "overridden"
+    passed = sum(check.outcome == "passed" for check in verdict.checks)
+    if passed and passed < len(verdict.checks):
+        return f"passed {passed}, skipped {len(verdict.checks) - passed}"
+    return "passed" if passed else "not checked"
+
+
+def advice(check: Check, manifest: Manifest) -> str:
+    """A failed check's limit, the setting behind it with its value, and its remedy."""
+    section, _, key = (check.setting or "").partition(".")
+    value = manifest.settings.get(section, {}).get(key)
+    setting = check.setting if value is None else f"{check.setting} = {value}"
+    sentences = [
+        check.limit and f"The limit is {check.limit}.",
+        setting and f"It is set by `{setting}`.",
+        check.remedy,
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def steps_after_refusal(manifest: Manifest) -> list[str]:
+    alias = f" --alias {manifest.alias}" if manifest.alias else ""
+    serve = f"listing2vec rollback {manifest.version}{alias}"
+    if manifest.backfill:
+        return ["If the change is real, repeat the backfill with `--force`."]
+    return [
+        "If the input was at fault, fix it and run again.",
+        f"If the change is real, serve the version with `{serve}`, or run again with `--force`.",
+        "If a limit is too strict for your marketplace, change it under `[gate]` in the settings.",
+    ]
+
+
+def scopes_shown(metrics: Evaluation) -> dict[Scope, str]:
+    """Without markets, or with only one, both scopes have the same scores and need no name."""
+    rates = {
+        scope: [(s.task, s.ranker, s.group, s.hr) for s in metrics.scores if s.scope == scope]
+        for scope in SCOPES
+    }
+    alike = not metrics.cross_market_share and rates["same_market"] == rates["any_market"]
+    return {"any_market": ""} if alike else SCOPES
+
+
+def compared_with(manifest: Manifest) -> str:
+    """The version that `neighbours_kept` refers to, which format 1 did not always record."""
+    against = manifest.metrics and manifest.metrics.against_served
+    if against and not manifest.refreshed_from:
+        return manifest.compared_with or against.version
+    return manifest.compared_with or "the version served before it"

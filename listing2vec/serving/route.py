@@ -1,0 +1,111 @@
+"""How a query route reads its arguments and has its answer computed, within the worker's bounds."""
+
+import json
+from collections.abc import Callable, Coroutine, Generator, Hashable
+from functools import partial
+from typing import Any, get_type_hints
+from urllib.parse import parse_qsl
+
+from fastapi import HTTPException, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from pydantic import ValidationError
+
+from listing2vec.core.errors import InputError
+from listing2vec.serving.schemas import Query
+from listing2vec.serving.transfers import CHUNK_BYTES, LargeAnswer, read_body
+from listing2vec.serving.watcher import Watcher
+from listing2vec.serving.workload import Steps
+from listing2vec.store.pointer import SERVED
+
+_SMALL_BYTES = 4096
+"""Arguments up to this size are parsed on the spot, which takes well under a millisecond."""
+
+
+class QueryRoute(APIRoute):
+    """For an endpoint that takes a `query`, and returns a response or the `Steps` to one.
+
+    The query is checked in one call. FastAPI's walk over each parameter would be the larger part of
+    a light request, and its parsing of a large body would stall the event loop.
+    """
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        schema: type[Query] = get_type_hints(self.endpoint)["query"]
+
+        async def get(request: Request) -> Response:
+            text = request.scope["query_string"]
+            arguments = partial(_from_query_string, text, request.app.state.watcher)
+            return await self._answer(request, schema, arguments, len(text))
+
+        async def post(request: Request) -> Response:
+            with request.app.state.bodies.share() as take:
+                body = await read_body(request, take)
+                arguments = partial(_from_body, body, request.headers.get("content-type", ""))
+                return await self._answer(request, schema, arguments, len(body))
+
+        return get if "GET" in (self.methods or ()) else post
+
+    async def _answer(
+        self, request: Request, schema: type[Query], arguments: Callable[[], Any], size: int
+    ) -> Response:
+        state, kind = request.app.state, (self.endpoint, size.bit_length())
+        if size <= _SMALL_BYTES:
+            query = _checked(schema, arguments)
+        else:
+            query = await state.workload.compute(request, kind, _steps(_checked, schema, arguments))
+        # This fails on an unknown name, which must not become a metric's label.
+        request.scope["model"] = state.watcher.follower(query.model).name
+        steps = _steps(self.endpoint, query)
+        response: Response = await state.workload.compute(request, (kind, _shape(query)), steps)
+        large = len(response.body) > CHUNK_BYTES
+        return LargeAnswer(response.body, state.answers) if large else response
+
+
+def _steps(function: Callable[..., Any], *arguments: object) -> Steps[Any]:
+    result = function(*arguments)
+    return (yield from result) if isinstance(result, Generator) else result
+
+
+def _shape(query: Query) -> Hashable:
+    """What queries of like cost share: the model, the arguments given, and their rough sizes."""
+    sizes = []
+    for name in query.model_fields_set:
+        value = getattr(query, name)
+        size = len(value) if isinstance(value, list | dict) else value
+        sizes.append((name, size.bit_length() if isinstance(size, int) else None))
+    return query.model, frozenset(sizes)
+
+
+def _checked(schema: type[Query], arguments: Callable[[], Any]) -> Query:
+    try:
+        return schema.model_validate(arguments())
+    except ValidationError as error:
+        raise RequestValidationError(error.errors()) from None
+
+
+def _from_query_string(text: bytes, watcher: Watcher) -> dict[str, Any]:
+    """A list of ids splits at commas, unless it is one id. Any other blank value is left out."""
+    given: dict[str, Any] = {}
+    lists = []
+    for name, value in parse_qsl(text.decode(errors="replace"), keep_blank_values=True):
+        if name in ("allow", "exclude"):
+            lists.append((name, value))
+        elif value and given.setdefault(name, value) != value:
+            remedy = "For several, use POST." if name == "listing_id" else "Ask once for each."
+            raise InputError(f"{name[:80]} takes one value. {remedy}")
+    for name, value in lists:
+        whole = value in watcher.require(given.get("model", SERVED)).model
+        ids = [value] if whole else [part.strip() for part in value.split(",")]
+        given.setdefault(name, []).extend(ids)
+    return given
+
+
+def _from_body(body: bytes, content_type: str) -> Any:
+    if not content_type.partition(";")[0].strip().lower().endswith(("/json", "+json")):
+        raise InputError("Send the body with the header Content-Type: application/json.")
+    try:
+        return json.loads(body)
+    except json.JSONDecodeError as error:
+        raise InputError(f"The body is not JSON: {error.msg} at character {error.pos}.") from None
+    except (ValueError, RecursionError):
+        raise HTTPException(400, "The body cannot be decoded.") from None

@@ -1,0 +1,143 @@
+"""What a report opens with: what is served, what became of the latest run, and the next step."""
+
+import shutil
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+from listing2vec.report.page import StoreReport
+from listing2vec.store.manifest import CatalogueChanges
+from listing2vec.store.pointer import Ending
+from listing2vec.store.store import Store
+from tests.cli.commands import cli
+from tests.report.pages import Page
+from tests.store.bucket import serving_bucket
+from tests.store.drafts import REFUSED, put, put_layer
+
+FORMAT_1 = Path(__file__).parents[1] / "store/format1"
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    monkeypatch.setenv("LISTING2VEC_CACHE", str(tmp_path / "cache"))
+    store = Store(tmp_path / "store")
+    put(store, "v1")
+    return store
+
+
+def ended(store, **facts):
+    store.pointer.note_runs(latest=Ending(time=datetime.now(UTC) - timedelta(hours=3), **facts))
+
+
+def sections(store, version=None):
+    return Page(StoreReport(store).page(version, link=None)).sections
+
+
+def test_a_refused_night_comes_first_and_then_is_served_although_refused(store):
+    put(store, "v2", serve=False, verdict=REFUSED)
+    ended(store, version="v2", refused=True)
+    page = sections(store)
+    assert next(iter(page)) == "status"
+    assert page["status"].startswith(" The latest run was refused by the gate Served now v1.")
+    assert "3 hours ago" in page["status"]
+    assert "listing2vec rollback v2" in page["status"]
+
+    store.rollback("v2")
+    page = sections(store)
+    assert "is served, although refused" in page["status"]
+    assert "by a rollback" in page["status"]
+    assert "Served, although refused by the gate" in page["verdict"]
+    assert "Next steps" not in page["verdict"]
+
+
+def test_a_held_a_rolled_back_a_failed_and_a_killed_night(store):
+    put(store, "v2")
+    ended(store, version="v2")
+    assert "Nothing needs doing" in sections(store)["status"]
+    store.rollback(hold=True)
+    assert "was rolled back" in sections(store)["status"]
+
+    put(store, "v3", serve=False)
+    ended(store, version="v3")
+    assert "is held back" in sections(store)["status"]
+    assert "listing2vec rollback --release" in sections(store)["status"]
+
+    ended(store, error="No file found at <b>logs</b>.")
+    assert "The latest run failed" in sections(store)["status"]
+    assert "No file found at <b>logs</b>." in sections(store)["status"]
+    store.pointer.note_runs(started=datetime.now(UTC) - timedelta(days=2))
+    assert "began 2 days ago and has not ended" in sections(store)["status"]
+
+
+def test_a_refresh_shows_its_changes_its_trainings_checks_apart_and_the_whole_trend(
+    store, tmp_path
+):
+    put(store, "v2", verdict=REFUSED.model_copy(update={"overridden": True}))
+    put_layer(store, "r1")
+    changes = CatalogueChanges(added=1200, edited=3, delisted=40)
+    (tmp_path / "layer").mkdir()
+    layer = store.manifest().refreshed(layer=True, version="r2", changes=changes)
+    store.publish(tmp_path / "layer", layer, serve=True)
+    page = sections(store)
+    assert "Against r1: 1,200 added, 3 edited and 40 delisted" in page["verdict"]
+    assert "Its training: failed the gate" in page["verdict"]
+    assert "v2 served, refreshed overridden" in page["versions"]
+    assert "v1 served earlier not checked" in page["versions"]
+
+
+def test_an_alias_has_its_own_status_and_trend(store):
+    b = Store(store.location, "b")
+    put(store, "v2")
+    put(b, "b1")
+    put(b, "b2", serve=False, verdict=REFUSED)
+    page = sections(store)
+    assert page["status"].startswith(" The latest run's version is served")
+    assert "Alias b: the latest run was refused" in page["status"]
+    assert "listing2vec rollback b2 --alias b" in page["status"]
+    assert "b1" not in page["versions"]
+    assert "v2" not in sections(store, "b")["versions"]
+
+
+def test_a_first_run_that_failed_or_was_refused_still_has_a_report(tmp_path):
+    store = Store(tmp_path / "new")
+    ended(store, error="No logs.")
+    out = ["--store", store.location, "--out", tmp_path / "page.html"]
+    assert "Latest run: It ended 3 hours ago" in cli("report", *out).err
+    put(store, "v1", serve=False, verdict=REFUSED)
+    ended(store, version="v1", refused=True)
+    assert cli("report", *out).status == 0
+    assert "Refused by the gate" in Page(tmp_path / "page.html").sections["verdict"]
+
+
+def test_the_command_links_each_versions_page_and_writes_nothing_to_the_store(store):
+    put(store, "v2")
+    before = sorted(store.home.rglob("*"))
+    result = cli("report", "--store", store.location)
+    assert "Served now: v2." in result.err
+    index = Path(result.out.strip())
+    assert "v1.html" in Page(index).addresses
+    assert "Version v1: served earlier" in Page(index.with_name("v1.html")).sections["verdict"]
+    assert sorted(store.home.rglob("*")) == before
+    missing = cli("report", "--store", store.location, "--version", "other")
+    assert (missing.status, "listing2vec versions" in missing.err) == (2, True)
+
+
+def test_a_store_of_format_1_in_s3_gives_its_pictures_without_its_other_files(tmp_path):
+    with serving_bucket(tmp_path / "cache") as bucket:
+        bucket.files.put(str(FORMAT_1), f"{bucket.url}/store", recursive=True)
+        bucket.requests.clear()
+        result = cli("report", "--store", f"{bucket.url}/store")
+        assert {method for method, _ in bucket.requests} <= {"GET", "HEAD"}
+        assert not [path for _, path in bucket.requests if path.endswith(".npy")]
+    page = Page(Path(result.out.strip()))
+    assert f"Served now {Store(FORMAT_1).current()}" in page.sections["status"]
+    assert "within" in page.sections["cosines"]
+
+
+def test_a_damaged_report_file_is_named_and_the_rest_is_shown(tmp_path):
+    store = Store(shutil.copytree(FORMAT_1, tmp_path / "store"))
+    (store.fetch().folder / "report.html").write_text("<script>")
+    page = sections(store)
+    assert "report.html does not match its checksum" in page["status"]
+    assert "Rows read" in page["funnel"]
