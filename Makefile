@@ -31,7 +31,7 @@ $(VENV)/installed-for-demo: $(VENV)/annoy-built $(PINS)
 
 # These two copy the package, so that the environment works without the clone.
 install-serving: $(VENV)/annoy-built
-	$(PIP_INSTALL) -r requirements/serving.txt s3fs
+	$(PIP_INSTALL) --no-compile -r requirements/serving.txt
 	$(PIP_INSTALL) --no-deps .
 
 install-training: $(VENV)/annoy-built

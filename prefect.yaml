@@ -3,6 +3,10 @@
 #     prefect deploy --all
 #
 # The pool's workers need listing2vec installed, and no checkout: the entry points are modules.
+#
+# Start the worker with `--limit 1`, so that a run that falls due during another waits. Do not give
+# a deployment a `concurrency_limit`: the server holds its lease in memory, and a run crashes when a
+# restart of the server loses it.
 name: listing2vec
 
 pull:
@@ -15,7 +19,6 @@ deployments:
     entrypoint: listing2vec_pipelines.retrain.retrain
     work_pool:
       name: listing2vec
-    concurrency_limit: 1
     schedules:
       - cron: "0 3 * * *"
         timezone: UTC
@@ -30,7 +33,6 @@ deployments:
     entrypoint: listing2vec_pipelines.features.export_features
     work_pool:
       name: listing2vec
-    concurrency_limit: 1
     schedules:
       - cron: "0 6 * * *"
         timezone: UTC

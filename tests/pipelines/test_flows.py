@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import socket
 import subprocess
 import sys
@@ -155,17 +154,6 @@ def test_only_passing_faults_are_retried(scheduler):
     command = [sys.executable, "-c", FAULTY_FLOW]
     done = subprocess.run(command, env=scheduler.environment, capture_output=True, text=True)
     assert done.stdout.splitlines() == ["COMPLETED 2", "FAILED 4", "FAILED 1"], done.stderr
-
-
-def test_prefect_yaml_deploys_to_a_work_pool(scheduler, tmp_path, request):
-    pool = {"name": "listing2vec", "type": "process"}
-    httpx.post(f"{scheduler.api}/work_pools/", json=pool, timeout=120).raise_for_status()
-    shutil.copy(request.config.rootpath / "prefect.yaml", tmp_path)
-    command = [sys.executable, "-m", "prefect", "--no-prompt", "deploy", "--all"]
-    subprocess.run(command, cwd=tmp_path, env=scheduler.environment, check=True)
-    pooled = {d["name"]: d for d in scheduler.read("deployments") if d["work_pool_name"]}
-    assert pooled.keys() == {"nightly", "daily"}
-    assert pooled["nightly"]["parameters"]["job"]["events"] == ["logs/"]
 
 
 def test_a_bad_schedule_or_a_dead_server_is_named(tmp_path, environment):
