@@ -12,9 +12,10 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -34,8 +35,8 @@ class Ask:
     patience: float = 60
     """Seconds after which the client leaves."""
 
-    def status(self, server: Server) -> int | str:
-        address = server.url.removeprefix("http://")
+    def status(self, url: str) -> int | str:
+        address = url.removeprefix("http://")
         with closing(http.client.HTTPConnection(address, timeout=self.patience)) as connection:
             try:
                 method, headers = (
@@ -108,7 +109,7 @@ def flooded(server: Server, clients: int, ask: Ask) -> Iterator[Counter[int | st
 
     def repeat() -> None:
         while not stop.wait(PAUSE_SECONDS):
-            status = ask.status(server)
+            status = ask.status(server.url)
             with counting:
                 endings[status] += 1
 
@@ -121,20 +122,33 @@ def flooded(server: Server, clients: int, ask: Ask) -> Iterator[Counter[int | st
             stop.set()
 
 
+def probe(url: str, seconds: float) -> tuple[dict[str, list[float]], int]:
+    """Milliseconds of each light request, on a new connection, and how many failed."""
+    millis: dict[str, list[float]] = {name: [] for name in LIGHT}
+    failed, end = 0, time.monotonic() + seconds
+    while time.monotonic() < end:
+        for name, light in LIGHT.items():
+            start = time.perf_counter()
+            failed += light.status(url) != 200
+            millis[name].append((time.perf_counter() - start) * 1e3)
+        time.sleep(PAUSE_SECONDS)
+    return millis, failed
+
+
 def measure(store: Path, clients: int, ask: Ask, seconds: float) -> list[str]:
     """The cells of one line. The server gets SIGTERM while the flood goes on."""
-    millis: dict[str, list[float]] = {name: [] for name in LIGHT}
-    failed, peak = 0, 0.0
-    with serving(store, "--workers", str(WORKERS), "--poll-seconds", "1") as server:
+    with (
+        serving(store, "--workers", str(WORKERS), "--poll-seconds", "1") as server,
+        # A process of its own, or the probe would wait for the flood's threads.
+        ProcessPoolExecutor(1, get_context("spawn")) as prober,
+    ):
         eventually(lambda: server.metric("loads_total") == WORKERS)
+        prober.submit(probe, server.url, 1).result()
         with flooded(server, clients, ask) as endings:
-            end = time.monotonic() + seconds
-            while time.monotonic() < end:
-                for name, light in LIGHT.items():
-                    start = time.perf_counter()
-                    failed += light.status(server) != 200
-                    millis[name].append((time.perf_counter() - start) * 1e3)
+            probing, peak = prober.submit(probe, server.url, seconds), 0.0
+            while wait([probing], 0.5).not_done:
                 peak = max(peak, megabytes(server))
+            millis, failed = probing.result()
             ended, start = endings.copy(), time.monotonic()
             server.process.terminate()
             status = server.process.wait()

@@ -1,8 +1,9 @@
 """How a query route reads its arguments and has its answer computed, within the worker's bounds."""
 
 import json
-from collections.abc import Callable, Coroutine, Generator, Hashable
-from functools import partial
+from collections.abc import Callable, Coroutine, Hashable
+from functools import cached_property, partial
+from types import GeneratorType
 from typing import Any, get_type_hints
 from urllib.parse import parse_qsl
 
@@ -10,6 +11,7 @@ from fastapi import HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from pydantic import ValidationError
+from starlette.types import Receive, Scope, Send
 
 from listing2vec.core.errors import InputError
 from listing2vec.serving.schemas import Query
@@ -29,41 +31,47 @@ class QueryRoute(APIRoute):
     a light request, and its parsing of a large body would stall the event loop.
     """
 
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+    @cached_property
+    def _schema(self) -> type[Query]:
         schema: type[Query] = get_type_hints(self.endpoint)["query"]
+        return schema
 
-        async def get(request: Request) -> Response:
-            text = request.scope["query_string"]
-            arguments = partial(_from_query_string, text, request.app.state.watcher)
-            return await self._answer(request, schema, arguments, len(text))
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """A GET also skips FastAPI's wrappers, which serve only bodies and dependencies."""
+        if scope["method"] != "GET" or self.methods != {"GET"}:
+            return await super().handle(scope, receive, send)
+        text = scope["query_string"]
+        arguments = partial(_from_query_string, text, scope["app"].state.watcher)
+        response = await self._answer(Request(scope, receive), arguments, len(text))
+        return await response(scope, receive, send)
 
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         async def post(request: Request) -> Response:
             with request.app.state.bodies.share() as take:
                 body = await read_body(request, take)
                 arguments = partial(_from_body, body, request.headers.get("content-type", ""))
-                return await self._answer(request, schema, arguments, len(body))
+                return await self._answer(request, arguments, len(body))
 
-        return get if "GET" in (self.methods or ()) else post
+        return post
 
-    async def _answer(
-        self, request: Request, schema: type[Query], arguments: Callable[[], Any], size: int
-    ) -> Response:
-        state, kind = request.app.state, (self.endpoint, size.bit_length())
+    async def _answer(self, request: Request, arguments: Callable[[], Any], size: int) -> Response:
+        state, schema = request.app.state, self._schema
+        workload, kind = state.workload, (self.endpoint, size.bit_length())
         if size <= _SMALL_BYTES:
             query = _checked(schema, arguments)
         else:
-            query = await state.workload.compute(request, kind, _steps(_checked, schema, arguments))
+            query = await workload.compute(request, kind, _steps(_checked, schema, arguments))
         # This fails on an unknown name, which must not become a metric's label.
         request.scope["model"] = state.watcher.follower(query.model).name
         steps = _steps(self.endpoint, query)
-        response: Response = await state.workload.compute(request, (kind, _shape(query)), steps)
+        response: Response = await workload.compute(request, (kind, _shape(query)), steps)
         large = len(response.body) > CHUNK_BYTES
         return LargeAnswer(response.body, state.answers) if large else response
 
 
 def _steps(function: Callable[..., Any], *arguments: object) -> Steps[Any]:
     result = function(*arguments)
-    return (yield from result) if isinstance(result, Generator) else result
+    return (yield from result) if isinstance(result, GeneratorType) else result
 
 
 def _shape(query: Query) -> Hashable:
@@ -71,7 +79,7 @@ def _shape(query: Query) -> Hashable:
     sizes = []
     for name in query.model_fields_set:
         value = getattr(query, name)
-        size = len(value) if isinstance(value, list | dict) else value
+        size = len(value) if isinstance(value, (list, dict)) else value
         sizes.append((name, size.bit_length() if isinstance(size, int) else None))
     return query.model, frozenset(sizes)
 

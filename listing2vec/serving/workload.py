@@ -10,6 +10,7 @@ import time
 from collections.abc import AsyncIterator, Generator, Hashable
 from contextlib import asynccontextmanager
 from typing import Generic, TypeVar
+from weakref import WeakValueDictionary
 
 from starlette.requests import ClientDisconnect, Request
 
@@ -21,6 +22,7 @@ WAIT_SECONDS = 5
 """For a turn in a lane. Most callers have given up by then."""
 HEAVY_WAITING = 64
 _LIGHT_WAITING = 256
+"""Requests of one kind. Their memory is bounded apart from this, by the budget for bodies."""
 _TURNS = 2
 """Of each lane. A worker has one core's worth of Python, so more would only hold more memory, but
 with one a single long request would block its whole lane."""
@@ -37,19 +39,19 @@ class Overloaded(Exception):
     """The worker has no room for this request now."""
 
 
-class Lane:
+class _Queue:
     def __init__(self, waiting: int) -> None:
         self._turns = asyncio.Semaphore(_TURNS)
         self._places = _TURNS + waiting
 
     @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
+    async def turn(self, deadline: float) -> AsyncIterator[None]:
         if not self._places:
             raise Overloaded
         self._places -= 1
         try:
             try:
-                async with asyncio.timeout(WAIT_SECONDS):
+                async with asyncio.timeout_at(deadline):
                     await self._turns.acquire()
             except TimeoutError:
                 raise Overloaded from None
@@ -59,6 +61,22 @@ class Lane:
                 self._turns.release()
         finally:
             self._places += 1
+
+
+class Lane:
+    """Requests queue first with their own kind, so a flood of one kind delays others little."""
+
+    def __init__(self, waiting: int) -> None:
+        self._waiting = waiting
+        self._of_kinds: WeakValueDictionary[Hashable, _Queue] = WeakValueDictionary()
+        self._shared = _Queue(waiting)
+
+    @asynccontextmanager
+    async def turn(self, kind: Hashable = None) -> AsyncIterator[None]:
+        deadline = asyncio.get_running_loop().time() + WAIT_SECONDS
+        own = self._of_kinds.setdefault(kind, _Queue(self._waiting))
+        async with own.turn(deadline), self._shared.turn(deadline):
+            yield
 
 
 class _Computation(Generic[T]):
@@ -101,7 +119,7 @@ class Workload:
             if (cost := self._cost(kind)) <= _TRIVIAL_SECONDS:
                 work.advance()
             elif cost <= _SLICE_SECONDS:
-                async with self._light.turn():
+                async with self._light.turn(kind):
                     if self._cost(kind) <= _SLICE_SECONDS:  # Others may have shown it to be heavy.
                         await work.advance_for(request)
         finally:
@@ -109,7 +127,7 @@ class Workload:
             if work.done or work.cpu_seconds >= _SLICE_SECONDS:
                 self._learn(kind, work.cpu_seconds)
         if not work.done:
-            async with self._heavy.turn():
+            async with self._heavy.turn(kind):
                 while not work.done:
                     await work.advance_for(request)
             self._learn(kind, work.cpu_seconds)
