@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from listing2vec.evaluation.blending import choose_blend
+from listing2vec.evaluation.candidate import BASELINES, Candidate
 
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Floats
@@ -17,9 +19,7 @@ from listing2vec.core.catalogue import aligned, codes
 from listing2vec.core.settings import checked, load_settings
 from listing2vec.core.settings.presets import PRESETS
 from listing2vec.core.settings.train import TrainSettings
-from listing2vec.evaluation.blending import choose_blend
 from listing2vec.evaluation.booked_rank import booked_ranks
-from listing2vec.evaluation.candidate import BASELINES, Candidate
 from listing2vec.evaluation.holdout import Cases, HeldOut, training_part
 from listing2vec.evaluation.metrics import Answers, estimate
 from listing2vec.retrieval.blend import PLAIN_COSINE, Blend

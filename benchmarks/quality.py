@@ -16,6 +16,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 from gensim.models import Word2Vec
+from listing2vec.evaluation.candidate import BASELINES, Candidate
 
 import listing2vec
 from listing2vec.core.arrays import Floats, Ragged
@@ -23,7 +24,6 @@ from listing2vec.core.catalogue import aligned
 from listing2vec.core.cpus import usable_cpus
 from listing2vec.core.quality import Estimate
 from listing2vec.core.settings import load_settings
-from listing2vec.evaluation.candidate import BASELINES, Candidate
 from listing2vec.evaluation.metrics import estimate
 from listing2vec.retrieval.blend import PLAIN_COSINE
 from listing2vec.retrieval.retriever import Retriever

@@ -3,19 +3,22 @@
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pyarrow as pa
 
 from listing2vec.core import columns as c
-from listing2vec.core.arrays import Floats
-from listing2vec.core.catalogue import CATALOGUE_SCHEMA, catalogue_of
+from listing2vec.core.arrays import Floats, Ints, unit
+from listing2vec.core.attributes import Attribute, checked_attributes
+from listing2vec.core.embeddings import Neighbour as Neighbour
 from listing2vec.core.errors import InputError, UnknownListing
 from listing2vec.features.type_space import TypeSpace
-from listing2vec.retrieval.exact import Queries, Ranked, unit
-from listing2vec.retrieval.filters import Eligible, Filters, given
-from listing2vec.retrieval.retriever import Retriever
+from listing2vec.retrieval.components import Components
+from listing2vec.retrieval.exact import Found, Queries, Ranked
+from listing2vec.retrieval.explain import TooRare, explain_pair, explain_vector
+from listing2vec.retrieval.filters import Anchor, Eligible, Filters, Selection, flag, whole_number
+from listing2vec.retrieval.rules import Order, select
 from listing2vec.store.store import Store
 from listing2vec.store.versions import StoredVersion
 
@@ -25,37 +28,43 @@ if TYPE_CHECKING:
     from listing2vec.features.online import Records, Time
 
 _ROWS_A_BATCH = 1 << 19
+_NOT_ATTRIBUTES = (c.LISTING_ID, c.ACTIVE, c.CREATED_AT)
+"""A catalogue's row may hold these, which say nothing of what a listing is like."""
 
 
-class Neighbour(NamedTuple):
-    listing_id: str
-    score: float
-    """What the list is ordered by. Comparable only within one answer."""
-    cosine: float
+class Neighbours(list[Neighbour]):
+    """An answer: a plain list, best first."""
+
+    notes: tuple[str, ...] = ()
+    """Why a filter passed nothing, such as a value that no listing has."""
 
 
 def load(store: str | Path = "store", version: str | None = None) -> "Model":
-    """Check and map the served version of a store, or the named one."""
+    """Check and map the served version of a store, or the one with this name or alias."""
     return Model(Store(store).fetch(version))
 
 
 class Model:
     """Answers queries from one immutable version. Threads may share it.
 
-    Queries return up to `k` active listings, best first, and exactly `k` whenever that many pass
-    the filters. They stay in the query's market, if it is known, unless `same_market` is false
-    or the `market` filter names another.
+    Queries return up to `k` active listings, best first, and exactly `k` whenever the filters and
+    rules allow that many. They stay in the query's market, if it is known, unless `same_market`
+    is false or a filter names the market. `Filters` lists their keyword arguments.
     """
 
     def __init__(self, stored: StoredVersion) -> None:
         self.version = stored.name
         self.folder = stored.folder
-        self.manifest = stored.manifest
-        self.retriever = Retriever.open(stored.folder)
-        self.listings = self.retriever.listings
+        self.base_folder = stored.base.folder if stored.base else stored.folder
+        """That of the full version, where this one is a layer of changes over it."""
+        self.manifest = manifest = stored.manifest
+        self.as_of = manifest.retrieval.as_of or manifest.cutoff or manifest.created
+        """The time at which listings' ages are taken."""
+        self.components = Components.open(stored.folder, self.base_folder)
+        self.retriever = self.components.retriever()
+        self.listings = self.components.listings
         self.types = TypeSpace.open(stored.folder)
-        self.vectors = self.listings.vectors
-        """Unit vectors as served, smoothed and with cold-start rows: a read-only row per id."""
+        self._too_rare = TooRare(self.base_folder, manifest.settings["train"]["min_count"])
 
     def __repr__(self) -> str:
         return f"<Model {self.version}: {len(self.listings):,} listings>"
@@ -67,21 +76,36 @@ class Model:
     def listing_ids(self) -> list[str]:
         return list(self.listings.listing_ids.to_pylist())
 
+    @cached_property
+    def vectors(self) -> Floats:
+        """Unit vectors as served, new listings' included: a read-only row for each id."""
+        vectors = self.listings.vectors[:]
+        vectors.flags.writeable = False
+        return vectors
+
+    @property
+    def attributes(self) -> Mapping[str, Attribute]:
+        """Each attribute's kind, and how many values came from the catalogue and from events."""
+        return self.manifest.retrieval.attributes
+
     def listing(self, listing_id: str) -> dict[str, Any]:
-        """A listing's attributes, its `clicks` in training, and the `source` of its vector."""
+        """A listing's attributes, its `clicks`, whether it is `new`, and its vector's `source`."""
         return self.listings.record(self._row(listing_id))
 
     def similar(
-        self,
-        listing_id: str,
-        k: int = 12,
-        same_market: bool = True,
-        **filters: Unpack[Filters],
-    ) -> list[Neighbour]:
+        self, listing_id: str, k: int = 12, same_market: bool = True, **filters: Unpack[Filters]
+    ) -> Neighbours:
         """The listings most like this one, which is never among them."""
+        return self.similar_under(self.selection(same_market, **filters), listing_id, k)
+
+    def selection(self, same_market: bool = True, **filters: Unpack[Filters]) -> Selection:
+        """Filters and rules checked once, for many calls of `similar_under`."""
+        return Selection(self.listings, same_market, filters)
+
+    def similar_under(self, selection: Selection, listing_id: str, k: int = 12) -> Neighbours:
         row = self._row(listing_id)
-        found = self.retriever.similar(row, _checked(k), _flag(same_market), given(filters))
-        return self._neighbours(found, self.vectors[row])
+        order, vector = self.retriever.similar(row), self.listings.vectors[row]
+        return self._answer(order, vector, selection.anchor(row), k, selection)
 
     def recommend(
         self,
@@ -90,7 +114,7 @@ class Model:
         same_market: bool = True,
         exclude_seen: bool = True,
         **filters: Unpack[Filters],
-    ) -> list[Neighbour]:
+    ) -> Neighbours:
         """What a visitor may click after `history`, oldest first.
 
         Unknown ids are skipped while one is known. The market is that of the last known click.
@@ -101,9 +125,9 @@ class Model:
         rows = self.listings.known_rows(clicked)
         if not len(rows):
             raise UnknownListing(clicked[-1])
-        queries = self.retriever.scorer.for_history(rows, _flag(exclude_seen))
-        market = int(self.listings.markets[rows[-1]]) if _flag(same_market) else -1
-        return self._search(queries, k, market, filters)
+        selection = self.selection(same_market, **filters)
+        order, vector = self.retriever.recommend(rows, flag(exclude_seen))
+        return self._answer(order, vector, selection.anchor(rows[-1]), k, selection)
 
     def similar_to_new(
         self,
@@ -111,17 +135,26 @@ class Model:
         k: int = 12,
         same_market: bool = True,
         **filters: Unpack[Filters],
-    ) -> list[Neighbour]:
-        """Neighbours of a listing newer than the version, by cold start from its attributes."""
-        from listing2vec.retrieval.cold_start import infer
+    ) -> Neighbours:
+        """Neighbours of a listing that is newer than the version, from its attributes."""
+        if not isinstance(attributes, Mapping):
+            raise InputError(f"Give the attributes as a dict, not {attributes!r:.80}.")
+        given = {name: value for name, value in attributes.items() if name not in _NOT_ATTRIBUTES}
+        values = checked_attributes(given, self.listings.kinds, self.vector_lengths)
+        selection = self.selection(same_market, **filters)
+        anchor = Anchor.of_values(self.listings, values)
+        order, vector = self.retriever.similar_to_new(values, anchor.market)
+        found = self._answer(order, vector, anchor, k, selection)
+        if selection.same_market and anchor.market == len(self.listings.labels(c.MARKET).names):
+            found.notes += (f"No listing has market {values[c.MARKET]!r:.80}.",)
+        return found
 
-        listings = self.listings
-        new = _new_listing(attributes)
-        vector = infer(new, listings.table, self.vectors, listings.trained_rows).vectors
-        name = attributes.get(c.MARKET)
-        bounded = _flag(same_market) and name is not None and listings.market_labels.names
-        market = listings.market_labels.code(str(name)) if bounded else -1
-        return self._search(Queries.plain(vector), k, market, filters)
+    @cached_property
+    def vector_lengths(self) -> dict[str, int]:
+        """The length of each attribute of the kind `vector` that some listing has."""
+        names = [name for name, kind in self.listings.kinds.items() if kind == "vector"]
+        lengths = {name: self.listings.column(name).value_lengths().drop_null() for name in names}
+        return {name: known[0].as_py() for name, known in lengths.items() if len(known)}
 
     def features(
         self,
@@ -152,33 +185,38 @@ class Model:
         return features_now(features, events, history, candidates, at, user)
 
     def cosine(self, first: str, second: str) -> float:
-        return float(self.vectors[self._row(first)] @ self.vectors[self._row(second)])
+        vectors = self.listings.vectors
+        return float(vectors[self._row(first)] @ vectors[self._row(second)])
 
-    def analogy(self, a: str, b: str, c: str, k: int = 12) -> list[Neighbour]:
+    def analogy(self, a: str, b: str, c: str, k: int = 12) -> Neighbours:
         """`a` is to `b` as `c` is to what: the nearest others to `b - a + c`, by cosine alone."""
         rows = np.array([self._row(a), self._row(b), self._row(c)])
-        vector = unit(np.array([-1, 1, 1]) @ self.vectors[rows])
-        barred = np.full(3, -np.inf, np.float32)
-        queries = Queries(vector[None], np.zeros(3, np.int64), rows, barred)
-        found = self._by_cosine.search_one(queries, Eligible(self.listings, -1), _checked(k))
-        return self._neighbours(found, vector)
+        vector = unit(np.array([-1, 1, 1]) @ self.listings.vectors[rows])
+        query = Queries.plain(vector[None]).without(np.zeros(3, np.int64), rows)
+        search, everything = self.retriever.by_cosine().search, Eligible(self.listings, -1)
+        return self._neighbours(search.one(query, everything, whole_number(k, "k")), vector)
 
-    def explain(self, listing_id: str) -> str:
-        """Where a listing's vector came from, or why it has none."""
-        from listing2vec.retrieval.explain import explain
+    def explain(self, listing_id: str, shown: str | None = None) -> str:
+        """Where a listing's vector came from, or with a second id, why that is shown for it."""
+        if shown is None:
+            return explain_vector(listing_id, self.retriever, self._too_rare)
+        return " ".join(self.reasons(listing_id, shown))
 
-        min_count = self.manifest.settings["train"]["min_count"]
-        return explain(listing_id, self.retriever, self.folder, min_count)
+    def reasons(self, listing_id: str, shown: str) -> list[str]:
+        """Sentences: where `shown` stands among the listing's neighbours, and then why."""
+        return explain_pair(self._row(listing_id), self._row(shown), self.retriever)
 
-    def neighbour_batches(self, k: int = 12, same_market: bool = True) -> Iterator[pa.RecordBatch]:
+    def neighbour_batches(
+        self, k: int = 12, same_market: bool = True, **filters: Unpack[Filters]
+    ) -> Iterator[pa.RecordBatch]:
         """Every listing's `similar` answer, as rows of a long table. Ranks start at 1."""
-        ids = self.listings.listing_ids
-        k = min(_checked(k), len(ids))
+        ids, vectors = self.listings.listing_ids, self.listings.vectors
+        k, selection = min(whole_number(k, "k"), len(ids)), self.selection(same_market, **filters)
         step = max(1, _ROWS_A_BATCH // k)
         for start in range(0, len(ids), step):
             rows = np.arange(start, min(start + step, len(ids)))
-            found = self.retriever.for_rows(rows, k, same_market)
-            cosines = [np.vecdot(self.vectors[rows], self.vectors[rank]) for rank in found.rows.T]
+            found, own = self._similar_rows(rows, k, selection), vectors[rows]
+            cosines = np.column_stack([np.vecdot(own, vectors[rank]) for rank in found.rows.T])
             real = found.rows >= 0
             lines, ranks = real.nonzero()
             yield pa.record_batch(
@@ -187,13 +225,18 @@ class Model:
                     "rank": (ranks + 1).astype(np.int32),
                     "neighbour_id": ids.take(found.rows[real]),
                     "score": found.scores[real],
-                    "cosine": np.column_stack(cosines)[real],
+                    "cosine": cosines[real],
                 }
             )
 
-    @cached_property
-    def _by_cosine(self) -> Retriever:
-        return self.retriever.by_cosine()
+    def _similar_rows(self, rows: Ints, k: int, selection: Selection) -> Found:
+        if selection.plain:
+            return self.retriever.for_rows(rows, k, selection.same_market)
+        found = Found.nothing(len(rows), k)
+        for line, row in enumerate(rows.tolist()):
+            scopes, _ = selection.eligible(selection.anchor(row))
+            found.put(line, select(self.retriever.similar(row), scopes, k, selection))
+        return found
 
     def _row(self, listing_id: str) -> int:
         row = self.listings.row(listing_id)
@@ -201,38 +244,20 @@ class Model:
             raise UnknownListing(listing_id)
         return row
 
-    def _search(self, queries: Queries, k: int, market: int, filters: Filters) -> list[Neighbour]:
-        eligible = Eligible(self.listings, market, given(filters))
-        found = self.retriever.search_one(queries, eligible, _checked(k))
-        return self._neighbours(found, unit(queries.vectors[0]))
+    def _answer(
+        self, order: Order, vector: Floats, anchor: Anchor, k: int, selection: Selection
+    ) -> Neighbours:
+        scopes, notes = selection.eligible(anchor)
+        neighbours = self._neighbours(
+            select(order, scopes, whole_number(k, "k"), selection), vector
+        )
+        if notes or selection.notes:
+            neighbours.notes = (*selection.notes, *notes)
+        return neighbours
 
-    def _neighbours(self, found: Ranked, vector: Floats) -> list[Neighbour]:
+    def _neighbours(self, found: Ranked, vector: Floats) -> Neighbours:
         ids = self.listings.ids(found.rows.tolist())
-        cosines = self.vectors.take(found.rows, axis=0).dot(vector)
+        cosines = self.listings.vectors.take(found.rows, axis=0).dot(vector)
         fields = zip(ids, found.scores.tolist(), cosines.tolist(), strict=True)
         # A third of the cost of Neighbour(*one), which shows in an answer from the table.
-        return [tuple.__new__(Neighbour, one) for one in fields]
-
-
-def _checked(k: int) -> int:
-    if not isinstance(k, int | np.integer) or k < 1:
-        raise InputError(f"k must be a whole number of 1 or more, not {k!r}.")
-    return k
-
-
-def _flag(value: bool) -> bool:
-    if value not in (True, False):
-        raise InputError(f"Give True or False, not {value!r:.40}.")
-    return bool(value)
-
-
-def _new_listing(attributes: Mapping[str, Any]) -> pa.Table:
-    if unknown := sorted(set(attributes) - set(CATALOGUE_SCHEMA.names)):
-        raise InputError(f"Unknown attribute {unknown[0]!r}. Known: {', '.join(c.ATTRIBUTES)}.")
-    try:
-        new = catalogue_of([attributes])
-    except (pa.ArrowException, OverflowError, UnicodeError) as error:
-        raise InputError(f"An attribute has the wrong type: {error}.") from None
-    if abs(attributes.get(c.LATITUDE) or 0) > 90 or abs(attributes.get(c.LONGITUDE) or 0) > 180:
-        raise InputError("Give latitude and longitude in degrees, within ±90 and ±180.")
-    return new
+        return Neighbours([tuple.__new__(Neighbour, one) for one in fields])

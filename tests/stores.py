@@ -12,7 +12,8 @@ from listing2vec.core.embeddings import Embeddings, TrainingSummary
 from listing2vec.core.funnel import Funnel, RowCounts, SessionCounts
 from listing2vec.core.sessions import Sessions
 from listing2vec.core.settings import load_settings
-from listing2vec.retrieval.build import build
+from listing2vec.indexing.assembly import Recipe
+from listing2vec.indexing.build import build
 from listing2vec.store.manifest import Manifest
 from listing2vec.store.store import Store
 from listing2vec.store.versions import version_name
@@ -52,7 +53,16 @@ def funnel_of(clicks, bookings=0):
 
 
 def publish(
-    store, vectors, catalogue=(), *, lines=None, blend=None, overrides=(), serve=True, **facts
+    store,
+    vectors,
+    catalogue=(),
+    *,
+    lines=None,
+    blend=None,
+    recipe=None,
+    overrides=(),
+    serve=True,
+    **facts,
 ):
     """Publish a version and return its manifest.
 
@@ -63,6 +73,7 @@ def publish(
     trained = embeddings_of(vectors)
     sessions = sessions_of(lines or [[listing] for listing in vectors])
     table = catalogue_of(catalogue) if isinstance(catalogue, list | tuple) else catalogue
+    recipe = Recipe(blend=blend) if blend else recipe
     created = datetime.now(UTC)
     with TemporaryDirectory() as work:
         folder = Path(work, "version")
@@ -74,7 +85,9 @@ def publish(
             "settings": settings.model_dump(mode="json"),
             "funnel": funnel_of(len(sessions.clicks.flat)),
             "training": trained.summary,
-            "retrieval": build(folder, trained, sessions, table, settings, blend=blend),
+            "retrieval": build(
+                folder, trained, sessions, table, settings, recipe=recipe, as_of=facts.get("cutoff")
+            ),
         }
         return Store(store).publish(folder, Manifest(**fields | facts), serve=serve)
 

@@ -54,8 +54,8 @@ def similar(
         "allow": _ids(model, allow),
         "exclude": _ids(model, exclude),
     }
-    _check_name("--market", market, model.listings.market_labels.names)
-    _check_name("--listing-type", listing_type, model.listings.type_labels.names)
+    _check_name("--market", market, model.listings.labels(c.MARKET).names)
+    _check_name("--listing-type", listing_type, model.listings.labels(c.LISTING_TYPE).names)
     unknown = []
     for listing_id in listing_ids:
         try:

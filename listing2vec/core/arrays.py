@@ -1,7 +1,8 @@
-"""Array aliases, and lists of lists held as two flat arrays."""
+"""Array aliases and helpers, an array with changed rows, and lists of lists as flat arrays."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,6 +23,62 @@ def spans(starts: Ints, lengths: Ints) -> Ints:
     """The ranges `start .. start + length`, one after another."""
     ends = np.cumsum(lengths)
     return np.arange(ends[-1] if len(ends) else 0) + np.repeat(starts + lengths - ends, lengths)
+
+
+def unit(vectors: Floats) -> Floats:
+    """Rows scaled to length one. A zero row stays zero."""
+    lengths = np.sqrt(np.einsum("...i,...i->...", vectors, vectors))[..., None]
+    return np.asarray(vectors / np.maximum(lengths, np.float32(1e-30)), np.float32)
+
+
+def pair_keys(first: Ints, second: Ints) -> NDArray[np.int64]:
+    """One integer for each pair of 32-bit ones, which sorts as the pairs do."""
+    return (np.asarray(first, np.int64) << 32) + second
+
+
+def find(keys: Ints, wanted: Ints) -> tuple[Ints, Bools]:
+    """The place of each wanted value among sorted `keys`, and whether it is really there."""
+    if not len(keys):
+        return np.zeros(wanted.shape, np.intp), np.zeros(wanted.shape, bool)
+    places = np.minimum(keys.searchsorted(wanted), len(keys) - 1)
+    return places, keys.take(places) == wanted
+
+
+@dataclass(frozen=True)
+class Layered:
+    """An array's rows with some replaced and some added, so that a mapped one is never copied."""
+
+    base: NDArray[Any]
+    layer: NDArray[Any]
+    slots: NDArray[np.int32]
+    """Each row's place in `layer`, or -1 where it is as in `base`."""
+
+    @cached_property
+    def changed_rows(self) -> Ints:
+        return np.flatnonzero(self.slots >= 0)
+
+    def __len__(self) -> int:
+        return len(self.slots)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.slots), *self.base.shape[1:])
+
+    def take(self, rows: Ints, axis: int = 0) -> NDArray[Any]:
+        taken, slots = self.base.take(rows, axis, mode="clip"), self.slots.take(rows)
+        changed = slots >= 0
+        taken[changed] = self.layer.take(slots[changed], axis)
+        return taken
+
+    def __getitem__(self, rows: int | slice | Ints) -> NDArray[Any]:
+        if isinstance(rows, int | np.integer):
+            slot = self.slots[rows]
+            return self.base[rows] if slot < 0 else self.layer[slot]
+        return self.take(np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows)
+
+
+Rows = NDArray[Any] | Layered
+"""An array with a row for each listing."""
 
 
 @dataclass(frozen=True)

@@ -33,9 +33,10 @@ CREATED_AT: Final = "created_at"
 IN_CATALOGUE: Final = "in_catalogue"
 FROM_EVENTS: Final = "from_events"
 
-# Added to a version's catalogue: when a version first had the listing, the times that training
-# saw it, and what gave it its vector.
+# Added to a version's catalogue: when a version first had the listing, whether it counts as new,
+# the times that training saw it, and what gave it its vector.
 FIRST_SEEN: Final = "first_seen"
+NEW: Final = "new"
 CLICKS: Final = "clicks"
 SOURCE: Final = "source"
 

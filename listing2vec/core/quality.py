@@ -1,5 +1,6 @@
 """What evaluation and the gate found. Rates are shares between 0 and 1."""
 
+from datetime import datetime
 from typing import Literal
 
 from listing2vec.core.record import Record
@@ -8,6 +9,7 @@ Task = Literal["similar", "history"]
 Scope = Literal["same_market", "any_market"]
 Ranker = Literal["model", "cosine", "covisits", "popularity"]
 Group = Literal["all", "popular", "rare"]
+Move = Literal["old", "from_new", "to_new"]
 
 
 class Estimate(Record):
@@ -58,8 +60,40 @@ class BookedRank(Record):
     cases: list[int]
 
 
+class MoveScore(Record):
+    """HR of `similar` on one kind of move, beside that of ranking by attributes alone."""
+
+    move: Move
+    scope: Scope
+    cases: int
+    hr: Estimate
+    content_hr: Estimate | None = None
+
+
+class NewListings(Record):
+    """New listings here include those that the trial hid, so that it has enough of them."""
+
+    scores: list[MoveScore]
+    share_of_listings: float
+    share_of_clicks: float
+    """Of the next clicks."""
+    share_of_places: float
+    """Of the places in same-market lists."""
+
+
+class AgeScore(Record):
+    """Same-market HR of `similar`, so many hours after the end of the model's data."""
+
+    from_hours: float
+    to_hours: float
+    cases: int
+    hr: Estimate
+    unknown_share: float
+    """Of the cases, those with a listing that the model has never heard of."""
+
+
 class ColdStartScore(Record):
-    """Same-market HR from listings whose trained vectors were hidden, beside two references."""
+    """Same-market HR from new listings, beside that from old ones and that of popularity."""
 
     cases: int
     hr: Estimate
@@ -79,11 +113,15 @@ class Comparison(Record):
 class Evaluation(Record):
     k: int
     held_out_sessions: int
+    trained_until: datetime | None = None
+    """When the last session began that the evaluated model was trained on."""
     cross_market_share: float
     chance_hr: float
     scores: list[Score] = []
     gains: list[Gain] = []
     booked_ranks: list[BookedRank] = []
+    by_age: list[AgeScore] = []
+    new_listings: NewListings | None = None
     cold_start: ColdStartScore | None = None
     against_served: Comparison | None = None
 

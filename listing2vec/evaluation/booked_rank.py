@@ -4,21 +4,26 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from listing2vec.core.arrays import Ragged
+from listing2vec.core.arrays import Floats, Ints, Ragged, find
 from listing2vec.core.quality import BookedRank, Ranker
-from listing2vec.evaluation.candidate import BASELINES, Candidate
+from listing2vec.evaluation.baselines import COUNTING
 from listing2vec.evaluation.holdout import HeldOut
+from listing2vec.evaluation.trial import Trial
 from listing2vec.retrieval.exact import Scan
 from listing2vec.retrieval.retriever import Retriever
 
 _CLICKS_BACK = 17
+_LARGEST_POOL = 20_000
+"""In a larger market, the rank is estimated from an even sample of this many listings."""
+_AHEAD_OF_THE_SIMPLE_SCORE = 1000
 
 
 def booked_ranks(
-    candidate: Candidate, held: HeldOut, rankers: Mapping[Ranker, Retriever], most: int
+    trial: Trial, held: HeldOut, rankers: Mapping[Ranker, Retriever], most: int
 ) -> list[BookedRank]:
     """Candidates are a session's logged search results, or in a log with none, the market."""
-    sessions, rows, listings = held.sessions, candidate.rows, candidate.listings
+    sessions, listings = held.sessions, rankers["model"].listings
+    rows = np.where(trial.hidden[trial.rows], -1, trial.rows)
     usable = held.chosen & (sessions.bookings.lengths > 0)
     shown = sessions.shown if sessions.shown and sessions.shown.lengths[usable].any() else None
     if shown:
@@ -32,18 +37,17 @@ def booked_ranks(
         if booked < 0 or not len(back):
             continue
         if shown:
-            pool = np.union1d(rows[shown[session]], [booked])
-            pool = pool[pool >= 0]
+            pool = trial.rows[shown[session]]
         else:
-            span = listings.market_span(listings.markets[booked])
-            pool = np.arange(span.start, span.stop)
+            pool = np.arange(len(listings))[listings.market_rows(listings.markets[booked])]
+        stride = 1 + len(pool) // _LARGEST_POOL
+        pool = np.union1d(pool[pool >= 0][::stride], [booked])
         cases[back] += 1
         for name, ranker in rankers.items():
-            queries = ranker.scorer.for_histories(Ragged.singles(clicks[back]))
-            scores = Scan(ranker.vectors, ranker.scorer.prior, pool).scores(queries)
+            scores = _scores(ranker, clicks[back], pool)
             own = scores[:, [pool.searchsorted(booked)]]
-            ties = (scores == own).sum(axis=1) - 1
-            sums[name][back] += 1 + (scores > own).sum(axis=1) + ties / (1 + (name in BASELINES))
+            ties = ((scores == own).sum(axis=1) - 1) / (2 if name in COUNTING else 1)
+            sums[name][back] += 1 + stride * ((scores > own).sum(axis=1) + ties)
     seen = np.flatnonzero(cases)[::-1]
     return [
         BookedRank(
@@ -56,3 +60,15 @@ def booked_ranks(
         for name in rankers
         if len(seen)
     ]
+
+
+def _scores(ranker: Retriever, clicks: Ints, pool: Ints) -> Floats:
+    """Scores that order the pool for each click as the ranker does."""
+    queries = ranker.scorer.for_histories(Ragged.singles(clicks))
+    scores = Scan(ranker.scorer.vectors, ranker.scorer.prior, pool).scores(queries)
+    if ranker.reranker:
+        ranked = ranker.reranker.of_listings(clicks)
+        places, present = find(pool, ranked.rows)
+        lines = present.nonzero()[0]
+        scores[lines, places[present]] = _AHEAD_OF_THE_SIMPLE_SCORE + ranked.scores[present]
+    return scores

@@ -1,7 +1,6 @@
 """How far two sets of vectors agree on neighbours. Their coordinates are never comparable."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -15,8 +14,9 @@ _SAMPLE = 1000
 _FEWEST_CLICKS = 10
 
 
-def sample_neighbours(listings: Listings, vectors: Floats, clicks: Ints) -> dict[str, list[str]]:
+def sample_neighbours(listings: Listings) -> dict[str, list[str]]:
     """The nearest by cosine to each of the most clicked listings, whose vectors are the surest."""
+    vectors, clicks = listings.vectors[:], listings.clicks
     rows = (-clicks).argsort(kind="stable")[:_SAMPLE]
     rows = rows[clicks[rows] >= _FEWEST_CLICKS]
     nearest = _nearest(vectors, rows, np.flatnonzero(clicks), _K)
@@ -28,7 +28,7 @@ def share_still_near(sample: Mapping[str, Sequence[str]], listings: Listings) ->
     trained = listings.trained_rows
     known = [listing_id for listing_id in sample if listings.row(listing_id) is not None]
     depth = int(np.clip(len(trained) // 50, _K, 100))
-    nearest = _nearest(listings.vectors, listings.known_rows(known), trained, depth)
+    nearest = _nearest(listings.vectors[:], listings.known_rows(known), trained, depth)
     kept = sum(
         len(set(sample[listing_id]).intersection(listings.ids(rows)))
         for listing_id, rows in zip(known, nearest, strict=True)
@@ -36,9 +36,8 @@ def share_still_near(sample: Mapping[str, Sequence[str]], listings: Listings) ->
     return kept / max(1, sum(map(len, sample.values())))
 
 
-def neighbours_kept(folder: Path, served_folder: Path) -> float | None:
+def neighbours_kept(new: Retriever, old: Retriever) -> float | None:
     """The share of a sample of served answers that a new version gives too."""
-    new, old = Retriever.open(folder), Retriever.open(served_folder)
     sample = np.random.default_rng(0).permutation(old.listings.trained_rows)[:_SAMPLE]
     shared = [one for one in old.listings.ids(sample) if new.listings.row(one) is not None]
 

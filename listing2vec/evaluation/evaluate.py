@@ -1,7 +1,8 @@
 """Evaluate a model on the sessions that it was not trained on."""
 
 import logging
-from datetime import UTC, datetime, timedelta
+from dataclasses import replace
+from datetime import datetime
 from itertools import product
 from pathlib import Path
 from typing import get_args
@@ -9,25 +10,27 @@ from typing import get_args
 import numpy as np
 import pyarrow as pa
 
-from listing2vec.core import columns as c
-from listing2vec.core.catalogue import rows_among
+from listing2vec.core.cases import Cases
 from listing2vec.core.embeddings import Embeddings
 from listing2vec.core.errors import InputError
 from listing2vec.core.progress import progress
-from listing2vec.core.quality import Comparison, Evaluation, Ranker, Scope, Task
+from listing2vec.core.quality import Evaluation, Ranker, Scope, Task
 from listing2vec.core.record import Record
 from listing2vec.core.sessions import Sessions
 from listing2vec.core.settings import Settings
-from listing2vec.evaluation.blending import choose_blend
+from listing2vec.evaluation.baselines import baselines
 from listing2vec.evaluation.booked_rank import booked_ranks
-from listing2vec.evaluation.candidate import BASELINES, Candidate
+from listing2vec.evaluation.choosing import choose
+from listing2vec.evaluation.comparison import compare
 from listing2vec.evaluation.drift import sample_neighbours
-from listing2vec.evaluation.hidden_listings import cold_start_score
-from listing2vec.evaluation.holdout import Cases, HeldOut, training_part
-from listing2vec.evaluation.metrics import Answers, estimate
-from listing2vec.evaluation.next_click import Trial
+from listing2vec.evaluation.holdout import HeldOut, time_at, training_part
+from listing2vec.evaluation.new_listings import cold_start_score, score_new_listings
+from listing2vec.evaluation.next_click import Contest
+from listing2vec.evaluation.trial import Trial
+from listing2vec.indexing.assembly import Recipe
 from listing2vec.model import Model
-from listing2vec.retrieval.blend import PLAIN_COSINE, Blend
+from listing2vec.retrieval.components import Components
+from listing2vec.retrieval.listings import Listings
 from listing2vec.retrieval.retriever import Retriever
 
 logger = logging.getLogger(__name__)
@@ -41,7 +44,7 @@ _FEWEST_CASES = 2000
 
 class Assessment(Record):
     metrics: Evaluation
-    blend: Blend
+    recipe: Recipe
     neighbours: dict[str, list[str]]
     """A sample of the evaluated vectors' neighbours, to hold the final vectors to."""
 
@@ -53,103 +56,91 @@ def evaluate(
     settings: Settings,
     *,
     served: Model | None = None,
+    seen_until: datetime | None = None,
+    as_of: datetime | None = None,
     work: Path | None = None,
 ) -> Assessment:
-    """Choose the blend on half of the held-out visitors, and report on the other half.
+    """Fit and choose on some of the held-out visitors, and report on the others.
 
-    `trained` must come from `training_part(sessions)`.
+    `trained` must come from `training_part`. If it continued from earlier vectors, `seen_until`
+    is the end of their data, and only sessions that began after it are used.
     """
-    training = training_part(sessions, settings.evaluation)
+    served_until = served.manifest.cutoff if served else None
+    training = training_part(sessions, settings.evaluation, served_until)
     if training is None:
         raise InputError("Too few sessions to hold any out. Use more, or raise evaluation.holdout.")
-    candidate = Candidate.of(trained, training, catalogue, work)
-    held, k = HeldOut.after(training, sessions), settings.evaluation.k
-    affordable = max(_FEWEST_CASES, int(_SCORES_A_TASK / len(candidate.listings)))
-    most = min(settings.evaluation.max_cases, affordable)
+    trial = Trial.of(trained, training, sessions, catalogue, settings, as_of)
+    held = HeldOut.after(training, sessions)
+    held = held.later_than(seen_until) if seen_until else held
+    affordable = max(_FEWEST_CASES, int(_SCORES_A_TASK / len(trial.hidden)))
+    most, reporting = min(settings.evaluation.max_cases, affordable), held.part("reporting")
+    cases = {task: reporting.cases(task, most).in_rows(trial.rows) for task in get_args(Task)}
 
-    blend = PLAIN_COSINE
-    if settings.train.preset != "paper":
-        with progress("Choosing the blend"):
-            blend = choose_blend(candidate, held.half("choosing"), k, most)
+    with progress("Fitting the ranker"):
+        asked = np.concatenate([one.histories.flat for one in cases.values()])
+        recipe, model = choose(trial, held, asked, work)
     with progress("Scoring held-out sessions"):
-        metrics = _measure(candidate, held.half("reporting"), blend, k, most, served)
-    _warn(metrics, candidate, held)
-    vectors = candidate.vectors(blend.smoothing)
-    neighbours = sample_neighbours(candidate.listings, vectors, candidate.signals.clicks)
-    return Assessment(metrics=metrics, blend=blend, neighbours=neighbours)
+        metrics = _measure(trial, model, training, reporting, cases)
+        if served:
+            against = compare(trial, model, served, reporting, most)
+            metrics = metrics.model_copy(update={"against_served": against})
+    _warn(metrics, trial, held)
+    return Assessment(metrics=metrics, recipe=recipe, neighbours=sample_neighbours(model.listings))
 
 
-def _warn(metrics: Evaluation, candidate: Candidate, held: HeldOut) -> None:
+def _measure(
+    trial: Trial, model: Components, training: Sessions, held: HeldOut, cases: dict[Task, Cases]
+) -> Evaluation:
+    k, listings = trial.settings.evaluation.k, model.listings
+    rankers: dict[Ranker, Retriever] = {"model": model.retriever()}
+    rankers |= baselines(model, trial.evidence.signals)
+    contests: dict[tuple[Task, Scope], Contest] = {}
+    for task, scope in product(get_args(Task), get_args(Scope)):
+        if scope == "any_market" and listings.markets.max() < 0:
+            contests[task, scope] = replace(contests[task, "same_market"], scope=scope)
+        else:
+            contests[task, scope] = Contest.run(
+                task, scope, trial.unhidden(cases[task]), rankers, k
+            )
+    new = score_new_listings(model, cases["similar"], k)
+    starts, later = training.starts, held.sessions.starts
+    end = None if starts is None else starts.max()
+    similar = contests["similar", "same_market"]
+    ages = [] if later is None or end is None else similar.by_age(later - end)
+    chances = contests["similar", "any_market"].chances
+    return Evaluation(
+        k=k,
+        held_out_sessions=len(held.sessions),
+        trained_until=None if end is None else time_at(end),
+        cross_market_share=_cross_market_share(cases["similar"].answerable(), listings),
+        chance_hr=chances.sum() / max(1, len(chances)),
+        scores=[score for contest in contests.values() for score in contest.scores()],
+        gains=[gain for contest in contests.values() for gain in contest.gains()],
+        by_age=list(ages),
+        booked_ranks=booked_ranks(trial, held, rankers, max(1, len(cases["similar"]) // 20)),
+        new_listings=new,
+        cold_start=cold_start_score(new, cases["similar"], rankers["popularity"], k),
+    )
+
+
+def _cross_market_share(moves: Cases, listings: Listings) -> float:
+    before, after = listings.markets[moves.histories.flat], listings.markets[moves.targets]
+    crossed = (before != after)[(before >= 0) & (after >= 0)]
+    return float(crossed.mean()) if len(crossed) else 0.0
+
+
+def _warn(metrics: Evaluation, trial: Trial, held: HeldOut) -> None:
     if metrics.cross_market_share > _MANY_MOVES:
         logger.warning(
             "%.0f%% of moves from one listing to the next cross markets, and same-market answers "
             "cannot predict those. Consider wider markets, or asking with --any-market.",
             100 * metrics.cross_market_share,
         )
-    new = candidate.training_counts[held.sessions.clicks.flat] == 0
+    new = trial.training_counts[held.sessions.clicks.flat] == 0
     if new.sum() > _MANY_NEW * len(new):
         logger.warning(
-            "%.0f%% of the latest clicks are on listings that no earlier session has, and count "
-            "as misses. Unless the log is very short, check whether the ids have changed form.",
+            "%.0f%% of the latest clicks are on listings that no earlier session has. Unless the "
+            "log is very short or listings turn over within hours, check whether the ids have "
+            "changed form. The report shows how quickly the model ages.",
             100 * new.mean(),
         )
-
-
-def _measure(
-    candidate: Candidate, held: HeldOut, blend: Blend, k: int, most: int, served: Model | None
-) -> Evaluation:
-    cosine = Blend(smoothing=blend.smoothing, decay=blend.decay)
-    blends: dict[Ranker, Blend] = {"model": blend, "cosine": cosine, **BASELINES}
-    rankers = {name: candidate.retriever(weights) for name, weights in blends.items()}
-    cases = {task: held.cases(task, most).in_rows(candidate.rows) for task in get_args(Task)}
-    trials = {
-        (task, scope): Trial.run(task, scope, candidate, cases[task], rankers, k)
-        for task, scope in product(get_args(Task), get_args(Scope))
-    }
-    similar, model = cases["similar"], rankers["model"]
-    known = similar.where((similar.histories.lengths > 0) & (similar.targets >= 0))
-    others = max(1, candidate.listings.active.sum() - 1)
-    return Evaluation(
-        k=k,
-        held_out_sessions=len(held.sessions),
-        cross_market_share=_cross_market_share(known, candidate),
-        chance_hr=min(1, k / others) * len(known) / max(1, len(similar)),
-        scores=[score for trial in trials.values() for score in trial.scores()],
-        gains=[gain for trial in trials.values() for gain in trial.gains()],
-        booked_ranks=booked_ranks(candidate, held, rankers, max(1, most // 10)),
-        cold_start=cold_start_score(trials["similar", "same_market"], model, k),
-        against_served=_compare(candidate, model, served, held, k, most) if served else None,
-    )
-
-
-def _cross_market_share(moves: Cases, candidate: Candidate) -> float:
-    markets = candidate.listings.markets
-    before, after = markets[moves.histories.flat], markets[moves.targets]
-    crossed = (before != after)[(before >= 0) & (after >= 0)]
-    return float(crossed.mean()) if len(crossed) else 0.0
-
-
-def _compare(
-    candidate: Candidate, model: Retriever, served: Model, held: HeldOut, k: int, most: int
-) -> Comparison | None:
-    """Same-market `similar`, on held-out sessions that began after the served version's data."""
-    sessions, cutoff = held.sessions, served.manifest.cutoff
-    if cutoff is None or sessions.starts is None:
-        return None
-    microseconds = (cutoff - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
-    cases = held.where(sessions.starts > microseconds).cases("similar", most)
-    # The served version may have trained on the start of the held-out period. Listings that
-    # first appear there would count for it alone, although the final training sees them too.
-    new = candidate.training_counts == 0
-    cases = cases.where(~new[cases.histories.flat] & ~new[cases.targets])
-    if not len(cases):
-        return None
-    served_rows = rows_among(sessions.listing_ids, served.listings.table[c.LISTING_ID])
-    ours = Answers.to(cases.in_rows(candidate.rows), model, k, True).hr
-    theirs = Answers.to(cases.in_rows(served_rows), served.retriever, k, True).hr
-    return Comparison(
-        version=served.version,
-        cases=len(cases),
-        served_hr=float(np.mean(theirs)),
-        difference=estimate(ours - theirs, cases.visitors),
-    )

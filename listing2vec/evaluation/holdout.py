@@ -1,46 +1,52 @@
 """Which sessions are held out, and the next-click cases that they give."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from typing import Literal, Self
 
 import numpy as np
 
 from listing2vec.core.arrays import Bools, Ints, Ragged, spans
+from listing2vec.core.cases import Cases
 from listing2vec.core.sessions import RECENT_SESSIONS, Sessions
 from listing2vec.core.settings.quality import EvaluationSettings
 
+HOUR = 3_600_000_000
+"""In microseconds, as the starts of sessions are."""
+_EPOCH = datetime.fromtimestamp(0, UTC)
 _FEWEST_SESSIONS = 10
+_ENOUGH_SESSIONS = 20_000
+"""A quiet log holds out more than `holdout_hours`, to have this many for fitting the ranker."""
 _LONGEST_HISTORY = 50
+_TENTHS = {"fitting": range(6), "choosing": range(6, 7), "reporting": range(7, 10)}
+"""The held-out visitors who fit the ranker, who judge whether to keep it, and who give figures."""
 
 
-def training_part(sessions: Sessions, settings: EvaluationSettings) -> Sessions | None:
-    """All but the latest sessions, or None where too few would be held out."""
-    held = min(int(len(sessions) * settings.holdout), RECENT_SESSIONS)
-    return sessions.between(0, len(sessions) - held) if held >= _FEWEST_SESSIONS else None
+def microseconds(time: datetime) -> int:
+    return (time - _EPOCH) // timedelta(microseconds=1)
 
 
-@dataclass(frozen=True)
-class Cases:
-    """Histories with the click that came next, in the rows of the sessions or of a model."""
+def time_at(start: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=int(start))
 
-    histories: Ragged
-    targets: Ints
-    visitors: Ints
 
-    def __len__(self) -> int:
-        return len(self.targets)
+def training_part(
+    sessions: Sessions, settings: EvaluationSettings, served_until: datetime | None = None
+) -> Sessions | None:
+    """All but the latest sessions, or None where too few would be held out.
 
-    def where(self, chosen: Bools | Ints) -> Self:
-        cases = np.arange(len(self))[chosen]
-        return type(self)(self.histories.take(cases), self.targets[cases], self.visitors[cases])
-
-    def in_rows(self, rows: Ints) -> Self:
-        """The same cases through a map of rows. Clicks that map to -1 leave their histories."""
-        clicks = rows[self.histories.flat]
-        lengths = np.bincount(self.histories.owners[clicks >= 0], minlength=len(self))
-        return type(self)(
-            Ragged.of(clicks[clicks >= 0], lengths), rows[self.targets], self.visitors
-        )
+    Where enough sessions are newer than the served version's data, just those are held out. The
+    trial and the served version have then seen the same.
+    """
+    most = min(int(len(sessions) * settings.holdout), RECENT_SESSIONS)
+    held = min(most, _ENOUGH_SESSIONS)
+    if most and sessions.starts is not None:
+        latest = sessions.starts[-most:]
+        period = np.count_nonzero(latest > latest.max() - settings.holdout_hours * HOUR)
+        held = max(held, int(period))
+        unseen = np.count_nonzero(latest > microseconds(served_until)) if served_until else 0
+        held = int(unseen) if 2 * unseen >= held else held
+    return sessions.before(len(sessions) - held) if held >= _FEWEST_SESSIONS else None
 
 
 @dataclass(frozen=True)
@@ -63,9 +69,15 @@ class HeldOut:
     def where(self, chosen: Bools) -> Self:
         return type(self)(self.sessions, self.chosen & chosen)
 
-    def half(self, purpose: Literal["choosing", "reporting"]) -> Self:
-        """The sessions of half of the visitors."""
-        return self.where(self.visitors % 2 == (purpose == "reporting"))
+    def later_than(self, time: datetime | None) -> Self:
+        """The sessions that began after this time. Without times, none is known to have."""
+        starts = self.sessions.starts
+        if time is None or starts is None:
+            return self.where(np.zeros(len(self.sessions), bool))
+        return self.where(starts > microseconds(time))
+
+    def part(self, purpose: Literal["fitting", "choosing", "reporting"]) -> Self:
+        return self.where(np.isin(self.visitors % 10, _TENTHS[purpose]))
 
     def cases(self, task: Literal["similar", "history", "revisit"], most: int) -> Cases:
         """A sample of the clicks that follow another.
@@ -80,7 +92,8 @@ class HeldOut:
         places = np.random.default_rng(0).permutation(places)[: 4 * most]
         lengths = earlier[places].clip(max=1 if task == "similar" else _LONGEST_HISTORY)
         histories = Ragged.of(clicks.values[spans(places - lengths, lengths)], lengths)
-        cases = Cases(histories, clicks.values[places], self.visitors[session[places]])
+        session = session[places]
+        cases = Cases(histories, clicks.values[places], self.visitors[session], session)
         wanted = np.ones(len(cases), bool)
         if task != "revisit":
             wanted[histories.owners[histories.values == cases.targets[histories.owners]]] = False

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from listing2vec.core.arrays import Bools, Floats, Ints
+from listing2vec.core.cases import Cases
 from listing2vec.core.quality import Estimate
-from listing2vec.evaluation.holdout import Cases
 from listing2vec.retrieval.exact import Found
 from listing2vec.retrieval.retriever import Retriever
 
@@ -35,10 +35,11 @@ class Answers:
         asked = np.flatnonzero(cases.histories.lengths)
         histories = cases.histories.take(asked)
         found = Found.nothing(len(cases), k + 1)
+        if not len(asked):
+            return cls.within(found, cases.targets, k)
         if len(histories.values) == len(histories):
             rows, again = np.unique(histories.values, return_inverse=True)
-            once = retriever.for_rows(rows, k + 1, same_market)
-            found.put(asked, Found(once.rows[again], once.scores[again]))
+            found.put(asked, retriever.for_rows(rows, k + 1, same_market).take(again))
         else:
             found.put(asked, retriever.for_histories(histories, k + 1, same_market))
         return cls.within(found, cases.targets, k, baseline=baseline)

@@ -3,46 +3,45 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
-from scipy.stats import rankdata
 
-from listing2vec.core.arrays import Bools, Floats
-from listing2vec.core.quality import Gain, Group, Ranker, Scope, Score, Task
-from listing2vec.evaluation.candidate import BASELINES, Candidate
-from listing2vec.evaluation.holdout import Cases
+from listing2vec.core.arrays import Bools, Floats, Ints
+from listing2vec.core.cases import Cases
+from listing2vec.core.quality import AgeScore, Gain, Group, Ranker, Scope, Score, Task
+from listing2vec.evaluation.baselines import COUNTING
+from listing2vec.evaluation.holdout import HOUR
 from listing2vec.evaluation.metrics import Answers, estimate
+from listing2vec.retrieval.listings import Listings
 from listing2vec.retrieval.retriever import Retriever
 
 _POPULAR_PERCENTILE = 0.8
+_AGE_HOURS = (0, 1, 3, 6, 12, 24, 48, 96, 168, 336, 1_000_000)
+_FEWEST_FOR_AN_AGE = 50
 
 
 @dataclass(frozen=True)
-class Trial:
+class Contest:
     """Every ranker's answers to one task in one scope."""
 
     task: Task
     scope: Scope
-    candidate: Candidate
+    listings: Listings
     cases: Cases
     answers: Mapping[Ranker, Answers]
+    k: int
 
     @classmethod
     def run(
-        cls,
-        task: Task,
-        scope: Scope,
-        candidate: Candidate,
-        cases: Cases,
-        rankers: Mapping[Ranker, Retriever],
-        k: int,
+        cls, task: Task, scope: Scope, cases: Cases, rankers: Mapping[Ranker, Retriever], k: int
     ) -> Self:
         answers = {
-            name: Answers.to(cases, ranker, k, scope == "same_market", baseline=name in BASELINES)
+            name: Answers.to(cases, ranker, k, scope == "same_market", baseline=name in COUNTING)
             for name, ranker in rankers.items()
         }
-        return cls(task, scope, candidate, cases, answers)
+        return cls(task, scope, rankers["model"].listings, cases, answers, k)
 
     def scores(self) -> Iterator[Score]:
         for group, chosen in self._groups():
@@ -59,6 +58,7 @@ class Trial:
                     hr=estimate(answers.hr, visitors),
                     mrr=estimate(answers.mrr, visitors),
                     ndcg=estimate(answers.ndcg, visitors),
+                    chance_hr=self.chances[chosen].mean(),
                     coverage=len(np.unique(shown)) / len(self._percentiles),
                     popularity_bias=self._percentiles[shown].mean() if len(shown) else 0.5,
                 )
@@ -76,19 +76,46 @@ class Trial:
                 mrr=estimate(model.mrr - counts.mrr, visitors),
             )
 
+    def by_age(self, session_ages: Ints) -> Iterator[AgeScore]:
+        """By how long after the end of the model's data each case's session began."""
+        hours = session_ages[self.cases.sessions].clip(min=0) / HOUR
+        unknown = (self.cases.targets < 0) | (self.cases.last < 0)
+        for start, stop in pairwise(_AGE_HOURS):
+            chosen = (hours >= start) & (hours < stop)
+            if chosen.sum() >= _FEWEST_FOR_AN_AGE:
+                yield AgeScore(
+                    from_hours=start,
+                    to_hours=min(stop, np.ceil(hours.max())),
+                    cases=chosen.sum(),
+                    hr=estimate(self.answers["model"].hr[chosen], self.cases.visitors[chosen]),
+                    unknown_share=unknown[chosen].mean(),
+                )
+
+    @cached_property
+    def chances(self) -> Floats:
+        """Each case's chance of a hit by `k` listings drawn at random from its scope."""
+        listings, last, targets = self.listings, self.cases.last, self.cases.targets
+        markets = listings.markets[last] if self.scope == "same_market" else np.full(len(last), -1)
+        sizes = np.bincount(listings.markets + 1, listings.active)
+        others = np.where(markets < 0, sizes.sum(), sizes[markets + 1]) - 1
+        possible = (last >= 0) & (targets >= 0) & listings.active[targets]
+        possible &= (markets < 0) | (listings.markets[targets] == markets)
+        return np.asarray(possible * np.minimum(1, self.k / others.clip(min=1)))
+
     @cached_property
     def _percentiles(self) -> Floats:
-        """By clicks, among the trained listings. A cold-start listing is at 0."""
-        clicks, trained = self.candidate.signals.clicks, self.candidate.trained_rows
-        percentiles = np.zeros(len(clicks))
-        percentiles[trained] = (rankdata(clicks[trained]) - 0.5) / len(trained)
+        """By clicks, among the trained listings. An untrained listing is at 0."""
+        trained = self.listings.trained_rows
+        clicks = self.listings.clicks[trained]
+        ranks = [np.sort(clicks).searchsorted(clicks, side) for side in ("left", "right")]
+        percentiles = np.zeros(len(self.listings))
+        percentiles[trained] = np.mean(ranks, axis=0) / len(trained)
         return percentiles
 
     def _groups(self) -> Iterator[tuple[Group, Bools]]:
         """A case is popular when its last known click is on the most clicked fifth of listings."""
-        known = np.flatnonzero(self.cases.histories.lengths)
-        popular = np.zeros(len(self.cases), bool)
-        last = self.cases.histories.take(known).last
-        popular[known] = self._percentiles[last] > _POPULAR_PERCENTILE
-        groups: dict[Group, Bools] = {"all": popular | True, "popular": popular, "rare": ~popular}
+        last = self.cases.last
+        popular = (last >= 0) & (self._percentiles[last] > _POPULAR_PERCENTILE)
+        every = np.ones(len(last), bool)
+        groups: dict[Group, Bools] = {"all": every, "popular": popular, "rare": ~popular}
         return ((group, chosen) for group, chosen in groups.items() if chosen.any())

@@ -8,11 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from listing2vec.core.arrays import Bools, Floats, Ints
+from listing2vec.core.arrays import Bools, Floats, Ints, unit
 from listing2vec.core.record import Record
 from listing2vec.logs.numbers import to_booleans
 from listing2vec.logs.texts import Column, to_labels
-from listing2vec.retrieval.exact import unit
 
 MISSING = 0
 NO_TYPE = -1

@@ -8,12 +8,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from listing2vec.core.arrays import Floats, Ints, Ragged, spans
+from listing2vec.core.arrays import Floats, Ints, Ragged, Rows, spans, unit
 from listing2vec.features.activity import changes
 from listing2vec.features.buckets import NO_TYPE
 from listing2vec.features.histories import Histories, Moments, Pairs
 from listing2vec.features.type_space import TypeSpace
-from listing2vec.retrieval.exact import unit
 from listing2vec.retrieval.listings import Listings
 
 _BY_TYPE = "user_type_listing_type_sim"
@@ -201,7 +200,7 @@ def _history_of_each_feature(past: dict[str, _Past]) -> dict[str, Ints]:
     }
 
 
-def _sums(vectors: Floats, lists: Ragged) -> Floats:
+def _sums(vectors: Rows, lists: Ragged) -> Floats:
     """The sum of each list's vectors. Lists of one length are added up together, as one array."""
     sums = np.empty((len(lists), vectors.shape[1]), np.float32)
     lengths = lists.lengths
@@ -215,7 +214,7 @@ def _sums(vectors: Floats, lists: Ragged) -> Floats:
     return sums
 
 
-def _dots(left: Floats, left_rows: Ints, right: Floats, right_rows: Ints) -> Floats:
+def _dots(left: Floats, left_rows: Ints, right: Rows, right_rows: Ints) -> Floats:
     """Cosines of pairs of unit rows, a few at a time so that they stay in the cache."""
     dots = np.empty(len(left_rows), np.float32)
     for start in range(0, len(dots), _ROWS_A_BLOCK):

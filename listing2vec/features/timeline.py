@@ -15,7 +15,7 @@ from listing2vec.features.guests import Users
 from listing2vec.features.histories import Histories, Moments
 from listing2vec.features.showings import Showings
 from listing2vec.features.type_space import TypeSpace
-from listing2vec.retrieval.listings import Listings
+from listing2vec.retrieval.components import Components
 from listing2vec.store.manifest import Manifest
 from listing2vec.store.store import Store
 
@@ -92,8 +92,9 @@ class Timeline:
 
     def _features(self, version: int) -> Features:
         if version not in self._opened:
-            folder = self._store.fetch(self._versions[version].version).folder
-            self._opened[version] = Features(Listings.open(folder), TypeSpace.open(folder))
+            stored = self._store.fetch(self._versions[version].version)
+            components = Components.open(stored.folder, (stored.base or stored).folder)
+            self._opened[version] = Features(components.listings, TypeSpace.open(stored.folder))
         return self._opened[version]
 
     def _profiles(self, features: Features, user_ids: pa.ChunkedArray) -> pa.Table:

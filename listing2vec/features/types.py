@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from listing2vec.core import columns as c
-from listing2vec.core.arrays import Bools, Ints, Ragged
+from listing2vec.core.arrays import Bools, Ints, Ragged, unit
 from listing2vec.core.catalogue import rows_among
 from listing2vec.core.embeddings import Embeddings
 from listing2vec.core.events import EventLog
@@ -22,7 +22,6 @@ from listing2vec.features.requests import RequestReader, Requests
 from listing2vec.features.schemes import ListingColumns, choose_scheme
 from listing2vec.features.type_space import MEAN, TypeSpace, from_bookings
 from listing2vec.logs.database import connect
-from listing2vec.retrieval.exact import unit
 from listing2vec.retrieval.listings import Listings
 from listing2vec.training.loop import train
 

@@ -48,14 +48,14 @@ class Groups:
     @classmethod
     def price_bands(cls, listings: Listings, rows: Ints) -> Self:
         """The edges come from a sample of their own, so that every plot has the same."""
-        typical = listings.prices[sample(listings.trained_rows, _PAIRS)]
+        typical = listings.numbers(c.PRICE)[sample(listings.trained_rows, _PAIRS)]
         typical = typical[np.isfinite(typical)]
         if not len(typical):
             return cls([], np.full(len(rows), -1))
         shares = np.linspace(0, 1, _PRICE_BANDS + 1)
         edges = np.unique(np.quantile(typical, shares, method="nearest"))
         names = [f"{_price(low)} to {_price(high)}" for low, high in pairwise(edges)]
-        prices = listings.prices[rows]
+        prices = listings.numbers(c.PRICE)[rows]
         return cls(names, np.where(np.isfinite(prices), edges[1:-1].searchsorted(prices), -1))
 
 

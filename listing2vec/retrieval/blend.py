@@ -1,20 +1,24 @@
-"""The weights of the score, and what a version records of its retrieval files."""
+"""The weights of the simple score, and what a version records of its retrieval files."""
 
-from typing import Final
+from datetime import datetime
+from typing import Final, Literal
 
+from listing2vec.core.attributes import BUILT_IN, Attribute, Kind
 from listing2vec.core.record import Record
+
+Engine = Literal["exact", "faiss", "annoy"]
 
 
 class Blend(Record):
-    """How much each term adds to a score. The defaults rank by plain cosine."""
+    """How much each term adds to the simple score. The defaults rank by plain cosine."""
 
     smoothing: float = 0.0
     """How far each vector moves towards those of its co-visits."""
     cosine: float = 1.0
     listing: dict[str, float] = {}
-    """Weights of the terms that describe a candidate alone, by their names in `signals`."""
+    """Weights of the terms that describe a candidate alone: its activity, and `dormant`."""
     link: dict[str, float] = {}
-    """Weights of the terms that describe a co-visited pair."""
+    """Weights of a co-visited pair's `share` of the query's co-visits, and of its `root_share`."""
     decay: float = 0.7
     """In a history, a click counts this much less than the next one."""
     repeat: dict[str, float] = {}
@@ -22,25 +26,42 @@ class Blend(Record):
 
 
 PLAIN_COSINE: Final = Blend()
-UNTUNED: Final = Blend(
+DEFAULT_BLEND: Final = Blend(
     smoothing=0.5,
-    listing={"popularity": 0.03},
+    listing={"popularity": 0.03, "dormant": -0.5},
     link={"root_share": 0.7},
     repeat={"seen": 0.3, "recency": 0.3},
 )
-"""For logs too small to choose a blend on."""
+"""Co-visits lead and popularity breaks ties. A dormant listing comes after all that are near."""
 
 
 class RetrievalSummary(Record):
-    """How a version's retrieval files were built."""
+    """How a version's retrieval files were built. The defaults are those of store format 1."""
 
     listings: int
     catalogued: int = 0
     """Trained listings that the catalogue describes."""
+    new_listings: int | None = None
     sources: dict[str, int]
-    """Listings by the rule that gave their vector."""
+    """Listings by what gave them their vector."""
+    attributes: dict[str, Attribute] = {name: Attribute(kind=k) for name, k in BUILT_IN.items()}
+    as_of: datetime | None = None
+    """The time at which listings' ages are taken: that of the newest event, or else of the run."""
     blend: Blend
+    ranker: bool = False
+    """Whether a learned ranker orders the candidates."""
+    content_vectors: bool = False
+    """Whether the content model gives new listings their vectors, rather than the paper's rule."""
+    engine: Engine = "annoy"
+    """What searches more listings than can be scanned."""
     scan_limit: int
     search_k: int
+    """The engine's effort: Annoy's `search_k`, or the number of FAISS's lists that are scanned."""
     recall: float
-    """Annoy's measured recall@12 against exact search."""
+    """The engine's measured recall@12 against exact search."""
+    served_recall: float | None = None
+    """Of a sample of served lists of 12 across markets, against those that exact search gives."""
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        return {name: attribute.kind for name, attribute in self.attributes.items()}

@@ -6,9 +6,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from listing2vec.core.arrays import Floats, Ints
+from listing2vec.core.arrays import Bools, Floats, Ints, Layered, Rows, find, spans
 
 _GROUP = 16
+_DENSE = 3
+"""Rows that fill over one in this many of their range are read as that whole range, in order."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,20 @@ class Queries:
 
     def __len__(self) -> int:
         return len(self.vectors)
+
+    def without(self, owners: Ints, rows: Ints) -> Self:
+        """The same queries, each barred from its rows among these."""
+        owners = np.concatenate([self.owners, owners])
+        order = owners.argsort(kind="stable")
+        bonuses = np.concatenate([self.bonuses, np.full(len(rows), -np.inf, np.float32)])
+        rows = np.concatenate([self.rows, rows])
+        return type(self)(self.vectors, owners[order], rows[order], bonuses[order])
+
+    def take(self, queries: Ints) -> Self:
+        starts = self.owners.searchsorted(queries)
+        lengths = self.owners.searchsorted(queries, "right") - starts
+        own, owners = spans(starts, lengths), np.repeat(np.arange(len(queries)), lengths)
+        return type(self)(self.vectors[queries], owners, self.rows[own], self.bonuses[own])
 
     def between(self, start: int, stop: int) -> Self:
         own = slice(*self.owners.searchsorted([start, stop]))
@@ -68,8 +84,25 @@ class Found:
     def merged(self, other: "Found", k: int) -> "Found":
         """The best `k` of both. In a tie, these come first."""
         rows, scores = np.hstack([self.rows, other.rows]), np.hstack([self.scores, other.scores])
-        best = (-scores).argsort(kind="stable")[:, :k]
-        return Found(np.take_along_axis(rows, best, 1), np.take_along_axis(scores, best, 1))
+        return Found(rows, scores).best(k)
+
+    def best(self, k: int, passing: Bools | None = None) -> "Found":
+        """Sort each line, and keep the first `k` of those that are passing."""
+        scores = self.scores if passing is None else np.where(passing, self.scores, -np.inf)
+        cells = (-scores).argsort(kind="stable")[:, :k]
+        cells += scores.shape[1] * np.arange(len(scores))[:, None]
+        scores = scores.take(cells)
+        return Found(np.where(scores > -np.inf, self.rows.take(cells), -1), scores)
+
+    def take(self, queries: Ints) -> "Found":
+        return Found(self.rows[queries], self.scores[queries])
+
+    def line(self, query: int) -> Ranked:
+        """One query's rows, without the padding."""
+        rows, scores = self.rows[query], self.scores[query]
+        if len(rows) and rows[-1] < 0:
+            return Ranked(rows[rows >= 0], scores[rows >= 0])
+        return Ranked(rows, scores)
 
 
 class Scan:
@@ -79,7 +112,7 @@ class Scan:
     candidates_at_once = 1 << 16
     """A matrix product of a few queries with very many candidates would be bound by memory."""
 
-    def __init__(self, vectors: Floats, prior: Floats, candidates: Ints) -> None:
+    def __init__(self, vectors: Rows, prior: Floats, candidates: Ints) -> None:
         self.candidates = candidates
         if len(candidates) and candidates[-1] - candidates[0] == len(candidates) - 1:
             span = slice(candidates[0], candidates[-1] + 1)
@@ -102,22 +135,6 @@ class Scan:
             block = queries.between(start, start + step)
             found.put(slice(start, start + step), self._best_of_block(block, k))
         return found
-
-    def best_of_one(self, query: Queries, k: int) -> Ranked:
-        """`best` for a live query, whose cost is mostly the number of NumPy calls."""
-        if not len(self.candidates):
-            return Ranked(self.candidates, self.prior)
-        scores = self.vectors.dot(query.vectors[0])
-        scores += self.prior
-        columns = self.candidates.searchsorted(query.rows)
-        present = self.candidates.take(columns, mode="clip") == query.rows
-        np.add.at(scores, columns[present], query.bonuses[present])
-        columns = scores.argpartition(-min(k, len(scores)))[-k:]
-        columns.sort()
-        columns = columns[(-scores[columns]).argsort(kind="stable")]
-        if scores[columns[-1]] == -np.inf:
-            columns = columns[scores[columns] > -np.inf]
-        return Ranked(self.candidates[columns], scores[columns])
 
     def scores(self, queries: Queries) -> Floats:
         """The whole matrix of queries by candidates."""
@@ -149,10 +166,37 @@ class Scan:
 
     def _bonus_cells(self, queries: Queries) -> tuple[Ints, Floats]:
         """Where in the flattened matrix each candidate's bonus goes, and its value."""
-        columns = self.candidates.searchsorted(queries.rows)
-        present = self.candidates.take(columns, mode="clip") == queries.rows
+        columns, present = find(self.candidates, queries.rows)
         cells = queries.owners * len(self.candidates) + columns
         return cells[present], queries.bonuses[present]
+
+
+def best_of_one(vectors: Rows, prior: Floats, candidates: Ints, query: Queries, k: int) -> Ranked:
+    """`Scan.best` for one live query, whose cost is mostly the number of NumPy calls."""
+    if not len(candidates):
+        return Ranked(candidates, prior[:0])
+    scores = _dots(vectors, candidates, query.vectors[0])
+    scores += prior.take(candidates)
+    columns, present = find(candidates, query.rows)
+    np.add.at(scores, columns[present], query.bonuses[present])
+    columns = scores.argpartition(-min(k, len(scores)))[-k:]
+    columns.sort()
+    columns = columns[(-scores[columns]).argsort(kind="stable")]
+    if scores[columns[-1]] == -np.inf:
+        columns = columns[scores[columns] > -np.inf]
+    return Ranked(candidates[columns], scores[columns])
+
+
+def _dots(vectors: Rows, rows: Ints, vector: Floats) -> Floats:
+    if isinstance(vectors, Layered):
+        slots, dots = vectors.slots.take(rows), np.empty(len(rows), np.float32)
+        dots[slots < 0] = _dots(vectors.base, rows[slots < 0], vector)
+        dots[slots >= 0] = _dots(vectors.layer, slots[slots >= 0], vector)
+        return dots
+    if not len(rows) or rows[-1] - rows[0] >= _DENSE * len(rows):
+        return np.asarray(vectors.take(rows, axis=0).dot(vector))
+    dots = vectors[rows[0] : rows[-1] + 1].dot(vector)
+    return dots if len(dots) == len(rows) else dots.take(rows - rows[0])
 
 
 def _largest(scores: Floats, k: int) -> Ints:
@@ -169,9 +213,3 @@ def _largest(scores: Floats, k: int) -> Ints:
     columns = np.hstack([members.reshape(count, -1), rest])
     lines = np.arange(count)[:, None]
     return columns[lines, scores[lines, columns].argpartition(-k)[:, -k:]]
-
-
-def unit(vectors: Floats) -> Floats:
-    """Rows scaled to length one. A zero row stays zero."""
-    lengths = np.sqrt(np.einsum("...i,...i->...", vectors, vectors))[..., None]
-    return np.asarray(vectors / np.maximum(lengths, np.float32(1e-30)), np.float32)

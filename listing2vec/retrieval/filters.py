@@ -1,101 +1,245 @@
-"""Which listings a query may return."""
+"""A query's filters and rules, checked once, and the listings that they make eligible."""
 
-from collections.abc import Iterable
-from typing import Any, TypedDict, cast
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Final, NamedTuple, Self, TypedDict
 
 import numpy as np
 
+from listing2vec.core import columns as c
 from listing2vec.core.arrays import Bools, Ints
 from listing2vec.core.errors import InputError
+from listing2vec.retrieval import conditions
+from listing2vec.retrieval.conditions import Condition
 from listing2vec.retrieval.listings import Listings
 
 
 class Filters(TypedDict, total=False):
-    """A listing with no value for an attribute fails that attribute's filter."""
+    """The keyword arguments of every query. None is the same as leaving one out."""
 
+    where: Mapping[str, Any] | None
+    within_km: float | None
+    price_ratio: Sequence[float | None] | None
+    max_per: Mapping[str, int] | None
+    new_slots: int | None
+    fill: bool | None
+    allow: Iterable[str] | None
+    exclude: Iterable[str] | None
     market: str | None
     listing_type: str | None
     min_price: float | None
     max_price: float | None
     min_capacity: float | None
-    allow: Iterable[str] | None
-    exclude: Iterable[str] | None
 
 
-_KINDS: dict[str, tuple[Any, str]] = {
-    **dict.fromkeys(["market", "listing_type"], (str, "a string")),
-    **dict.fromkeys(
-        ["min_price", "max_price", "min_capacity"], (int | float | np.number, "a number")
-    ),
-    **dict.fromkeys(["allow", "exclude"], (Iterable, "a list of ids")),
+SPELLINGS: Final = {
+    "market": (c.MARKET, "any"),
+    "listing_type": (c.LISTING_TYPE, "any"),
+    "min_price": (c.PRICE, "min"),
+    "max_price": (c.PRICE, "max"),
+    "min_capacity": (c.CAPACITY, "min"),
 }
+"""Short ways to write an entry of `where`."""
+_ROUNDING = 1e-9
+"""`price_ratio` includes its ends, though a product of floats may just miss them."""
 
 
-def given(filters: Filters) -> Filters:
-    """The filters that are not None, checked."""
-    for name, value in filters.items():
-        if name not in _KINDS:
-            raise InputError(f"Unknown filter {name!r}. Known: {', '.join(_KINDS)}.")
-        kind, wording = _KINDS[name]
-        one_id = kind is Iterable and isinstance(value, str)
-        if value is not None and (one_id or not isinstance(value, kind) or _is_nan(value)):
-            raise InputError(f"The filter {name} takes {wording}, not {value!r}.")
-    return cast(Filters, {name: value for name, value in filters.items() if value is not None})
+class Anchor(NamedTuple):
+    """What relative filters measure from: the query listing, or a history's last click."""
 
+    market: int
+    latitude: float = math.nan
+    longitude: float = math.nan
+    price: float = math.nan
 
-def _is_nan(value: object) -> bool:
-    return isinstance(value, float | np.floating) and value != value
+    @classmethod
+    def of_values(cls, listings: Listings, values: Mapping[str, Any]) -> Self:
+        """Of a listing outside the version. Its market binds it only if listings have markets."""
+        markets = listings.labels(c.MARKET)
+        market = markets.code(values[c.MARKET]) if c.MARKET in values and markets.names else -1
+        return cls(market, *(values.get(name, math.nan) for name in cls._fields[1:]))
 
 
 class Eligible:
-    """The active listings of one market, or of all for -1, that pass the filters."""
+    """The active listings of one market, or of all for -1, that pass every condition."""
 
-    def __init__(self, listings: Listings, market: int, filters: Filters | None = None) -> None:
-        self.listings = listings
-        self.filters = filters = filters or {}
-        if (name := filters.get("market")) is not None:
-            market = listings.market_labels.code(name)
-        self.span = listings.market_span(market)
-        self._allowed = self._rows_of(filters.get("allow"))
-        self._excluded = self._rows_of(filters.get("exclude"))
+    def __init__(self, listings: Listings, market: int, tests: Sequence[Condition] = ()) -> None:
+        self.listings, self.market, self.tests = listings, market, tests
         self._rows: Ints | None = None
+
+    def narrowed(self, *tests: Condition) -> Self:
+        return type(self)(self.listings, self.market, [*self.tests, *tests])
+
+    def at_most(self) -> int:
+        """How many listings its market has."""
+        scope = self.listings.market_rows(self.market)
+        return scope.stop - scope.start if isinstance(scope, slice) else len(scope)
 
     def rows(self) -> Ints:
         """All of them, in ascending order."""
         if self._rows is None:
-            self._rows = self._find_rows()
+            scope = self.listings.market_rows(self.market)
+            places = self._pass_tests(scope).nonzero()[0]
+            self._rows = places + scope.start if isinstance(scope, slice) else scope[places]
         return self._rows
 
-    def _find_rows(self) -> Ints:
-        if self._allowed is not None:
-            return self.among(self._allowed)
-        rows = self._have_attributes(self.span).nonzero()[0] + self.span.start
-        return rows if self._excluded is None else rows[~np.isin(rows, self._excluded)]
-
-    def among(self, rows: Ints) -> Ints:
-        return rows[self.passes(rows)]
-
     def passes(self, rows: Ints) -> Bools:
-        passing = self._have_attributes(rows) & (rows >= self.span.start) & (rows < self.span.stop)
-        if self._allowed is not None:
-            passing &= np.isin(rows, self._allowed)
-        if self._excluded is not None:
-            passing &= ~np.isin(rows, self._excluded)
+        """`rows` has one dimension, and no padding."""
+        passing = self._pass_tests(rows)
+        return (
+            passing & (self.listings.markets[rows] == self.market) if self.market >= 0 else passing
+        )
+
+    def passes_padded(self, rows: Ints) -> Bools:
+        return self.passes(rows.clip(min=0).ravel()).reshape(rows.shape) & (rows >= 0)
+
+    def _pass_tests(self, rows: Ints | slice) -> Bools:
+        passing = self.listings.active[rows]
+        for test in self.tests:
+            passing = passing & test(rows)
         return passing
 
-    def _have_attributes(self, rows: Ints | slice) -> Bools:
-        listings, filters = self.listings, self.filters
-        passing = listings.active[rows].copy()
-        if (name := filters.get("listing_type")) is not None:
-            types = listings.type_labels
-            passing &= types.codes[rows] == types.code(name)
-        if (least := filters.get("min_price")) is not None:
-            passing &= listings.prices[rows] >= least
-        if (most := filters.get("max_price")) is not None:
-            passing &= listings.prices[rows] <= most
-        if (least := filters.get("min_capacity")) is not None:
-            passing &= listings.capacities[rows] >= least
-        return passing
 
-    def _rows_of(self, listing_ids: Iterable[str] | None) -> Ints | None:
-        return None if listing_ids is None else np.unique(self.listings.known_rows(listing_ids))
+class Selection:
+    """Filters and rules, bound to one version's listings. It serves any number of queries."""
+
+    def __init__(self, listings: Listings, same_market: bool, filters: Filters) -> None:
+        self.listings, self.same_market = listings, flag(same_market)
+        self.notes: list[str] = []
+        """Why no listing can pass, or why a value was of no use."""
+        self.tests: list[Condition] = []
+        self.markets: set[int] | None = None
+        """The codes of the markets that were asked for, in place of the query's own."""
+        self.within_km: float | None = None
+        self.price_ratio: tuple[float, float] | None = None
+        self.max_per: dict[str, int] = {}
+        self.new_slots, self.fill = 0, False
+        given: dict[str, Any] = {k: value for k, value in filters.items() if value is not None}
+        self.plain = not given
+        if given:
+            self._read(given)
+
+    def anchor(self, row: int) -> Anchor:
+        market = int(self.listings.markets[row])
+        if self.within_km is None and self.price_ratio is None:
+            return Anchor(market)
+        return Anchor(market, *(self.listings.numbers(name)[row] for name in Anchor._fields[1:]))
+
+    def eligible(self, anchor: Anchor) -> tuple[list[Eligible], list[str]]:
+        """Where to look, in turn: the query's market, then with `fill` the others. And notes."""
+        relative, notes = self._relative_to(anchor)
+        listings, tests = self.listings, self.tests + relative
+        markets = self.markets
+        if markets is None and self.same_market and anchor.market >= 0:
+            markets = {anchor.market}
+        if markets is None:
+            return [Eligible(listings, -1, tests)], notes
+        if len(markets) == 1:
+            scopes = [Eligible(listings, min(markets), tests)]
+        else:
+            scopes = [
+                Eligible(listings, -1, [*tests, conditions.has_code(listings, c.MARKET, markets)])
+            ]
+        if self.fill:
+            outside = conditions.negated(conditions.has_code(listings, c.MARKET, markets))
+            scopes.append(Eligible(listings, -1, [*tests, outside]))
+        return scopes, notes
+
+    def _read(self, given: dict[str, Any]) -> None:
+        if unknown := given.keys() - Filters.__optional_keys__:
+            known = ", ".join(Filters.__annotations__)
+            raise InputError(f"Unknown filter {min(unknown)!r:.80}. Known: {known}.")
+        entries = list(_mapping(given, "where").items())
+        entries += [(a, {op: given[name]}) for name, (a, op) in SPELLINGS.items() if name in given]
+        for name, wanted in entries:
+            self._read_entry(name, wanted)
+        self.notes += _crossed_bounds(entries)
+        for name in ("allow", "exclude"):
+            if name in given:
+                if isinstance(given[name], str) or not isinstance(given[name], Iterable):
+                    raise InputError(f"{name} takes a list of ids, not {given[name]!r:.80}.")
+                test = conditions.among(self.listings.known_rows(given[name]), len(self.listings))
+                self.tests.append(test if name == "allow" else conditions.negated(test))
+        if "within_km" in given:
+            self.within_km = conditions.number(given["within_km"], "within_km")
+            if self.within_km < 0:
+                raise InputError("within_km is a distance, so it cannot be negative.")
+        if "price_ratio" in given:
+            self.price_ratio = _ratios(given["price_ratio"])
+        for name, most in _mapping(given, "max_per").items():
+            conditions.kind_of(self.listings, name)
+            self.max_per[name] = whole_number(most, f"max_per of {name}")
+        self.new_slots = whole_number(given.get("new_slots", 0), "new_slots", least=0)
+        self.fill = flag(given.get("fill", False))
+
+    def _read_entry(self, name: str, wanted: Any) -> None:
+        """A condition on the market replaces the query's own. `fill` may go beyond those named."""
+        if name == c.MARKET:
+            self.same_market = False
+            wanted = dict(conditions.operators_of(name, "label", wanted))
+            if "any" in wanted:
+                labels = self.listings.labels(name)
+                values = conditions.checked_values(name, "label", wanted.pop("any"))
+                self.notes += conditions.unknown_values(name, values, labels.names)
+                codes = set(map(labels.code, values))
+                self.markets = codes if self.markets is None else self.markets & codes
+            if not wanted:
+                return
+        self.tests += conditions.conditions_on(self.listings, name, wanted, self.notes)
+
+    def _relative_to(self, anchor: Anchor) -> tuple[list[Condition], list[str]]:
+        tests, notes = [], []
+        if self.within_km is not None:
+            place = anchor.latitude, anchor.longitude
+            tests.append(conditions.within(self.listings, *place, self.within_km))
+            if math.isnan(sum(place)):
+                notes.append("within_km passes no listing, since the query has no coordinates.")
+        if self.price_ratio is not None:
+            for operator, ratio in zip(("min", "max"), self.price_ratio, strict=True):
+                limit = ratio * float(anchor.price) if math.isfinite(ratio) else ratio
+                tests.append(conditions.bounded(self.listings, c.PRICE, operator, limit))
+            if math.isnan(anchor.price):
+                notes.append("price_ratio passes no listing, since the query has no price.")
+        return tests, notes
+
+
+def whole_number(value: Any, name: str, least: int = 1) -> int:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise InputError(f"{name} must be a whole number of {least} or more, not {value!r:.40}.")
+    return int(value)
+
+
+def flag(value: bool) -> bool:
+    if value not in (True, False):
+        raise InputError(f"Give True or False, not {value!r:.40}.")
+    return bool(value)
+
+
+def _mapping(given: Mapping[str, Any], name: str) -> Mapping[str, Any]:
+    mapping = given.get(name, {})
+    if not isinstance(mapping, Mapping):
+        raise InputError(f"{name} maps attributes to values, and cannot be {mapping!r:.80}.")
+    return {attribute: value for attribute, value in mapping.items() if value is not None}
+
+
+def _ratios(given: Any) -> tuple[float, float]:
+    """Either end may be None, which leaves it open."""
+    remedy = "price_ratio is a lowest and a highest ratio, such as (0.5, 2)"
+    if not isinstance(given, list | tuple) or len(given) != 2:
+        raise InputError(f"{remedy}, not {given!r:.80}.")
+    low = 0 if given[0] is None else conditions.number(given[0], "price_ratio")
+    high = math.inf if given[1] is None else conditions.number(given[1], "price_ratio")
+    if not 0 <= low <= high:
+        raise InputError(f"{remedy}, not {given!r:.80}.")
+    return low * (1 - _ROUNDING), high * (1 + _ROUNDING)
+
+
+def _crossed_bounds(entries: list[tuple[str, Any]]) -> list[str]:
+    bounds = [(n, op, v) for n, one in entries if isinstance(one, Mapping) for op, v in one.items()]
+    return [
+        f"No {name} is both at least {low} and at most {high}."
+        for name, operator, low in bounds
+        for other, opposite, high in bounds
+        if name == other and operator in ("min", "above") and opposite in ("max", "below")
+        if low > high
+    ]

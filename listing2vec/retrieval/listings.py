@@ -1,11 +1,9 @@
 """A version's listings: ids, attributes and unit vectors, a row each."""
 
-from bisect import bisect_left
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
-from zlib import crc32
 
 import numpy as np
 import pyarrow as pa
@@ -13,144 +11,230 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from listing2vec.core import columns as c
-from listing2vec.core.arrays import Bools, Floats, Ints, mapped
+from listing2vec.core.arrays import Bools, Floats, Ints, Layered, Ragged, Rows, mapped
+from listing2vec.core.attributes import BUILT_IN, Kind
 from listing2vec.core.catalogue import aligned, rows_among
-from listing2vec.core.errors import InputError
+from listing2vec.retrieval.ids import IdIndex
 
 TRAINED = "trained"
-"""The `source` of a vector that no cold-start rule gave."""
+"""The `source` of a vector that was learned from clicks."""
 TOO_RARE_FILE = "too_rare.parquet"
 """Listings that were clicked, and have no row: under `min_count`, and not in the catalogue."""
-_ROW_BITS = 32
+_TABLE_FILE = "catalogue.arrow"
 
 
 class Labels:
-    """A text column as integer codes. Null is -1."""
+    """A column of labels as integer codes. Null is -1."""
 
-    def __init__(self, column: pa.ChunkedArray) -> None:
-        encoded = column.combine_chunks().dictionary_encode()
+    def __init__(self, column: pa.Array) -> None:
+        encoded = column.dictionary_encode()
         self.codes: NDArray[np.int32] = np.asarray(encoded.indices.fill_null(-1))
         self._code_of = {name: code for code, name in enumerate(encoded.dictionary.to_pylist())}
 
     @property
-    def names(self) -> Collection[str]:
+    def names(self) -> Collection[Any]:
         return self._code_of.keys()
 
-    def code(self, name: str) -> int:
+    def code(self, name: Any) -> int:
         """The code of `name`. One that no row has gets a code that no row has."""
         return self._code_of.get(name, len(self._code_of))
 
 
-class Listings:
-    """Rows are grouped by market, unknown markets last, so a market is one slice of `vectors`."""
+class LabelLists(Labels):
+    """A column of lists of labels. `codes` has those of all the lists, one after another."""
 
-    def __init__(self, table: pa.Table, vectors: Floats, lookup: Ints | None = None) -> None:
-        self.table = table.combine_chunks()
+    def __init__(self, column: pa.Array) -> None:
+        super().__init__(column.flatten())
+        self.lists = Ragged.of(self.codes, np.asarray(column.value_lengths().fill_null(0)))
+
+
+class Listings:
+    """The columns that queries filter on are decoded on first use."""
+
+    def __init__(
+        self,
+        table: pa.Table,
+        vectors: Rows,
+        kinds: Mapping[str, Kind] = BUILT_IN,
+        lookup: NDArray[np.uint64] | None = None,
+    ) -> None:
+        self._table = table.combine_chunks()
         self.vectors = vectors
-        self.listing_ids: pa.Array = self.table[c.LISTING_ID].chunk(0)
-        # Ids are read straight from the mapped buffers, which worker processes share. A dict
-        # would cost each of them hundreds of megabytes on a large catalogue.
-        _, offsets, text = self.listing_ids.buffers()
-        self._id_offsets = memoryview(offsets).cast("i")[self.listing_ids.offset :]
-        self._id_text = memoryview(text).cast("B")
-        self._lookup = (self._hashed_rows() if lookup is None else lookup).data
+        self.kinds = kinds
+        """The kind of each attribute."""
+        self._lookup = lookup
+        self._labels: dict[str, Labels] = {}
+        self._numbers: dict[str, Floats] = {}
 
     @classmethod
-    def open(cls, folder: Path) -> Self:
-        table = pa.ipc.open_file(pa.memory_map(str(folder / "catalogue.arrow"))).read_all()
-        return cls(table, mapped(folder / "vectors.npy"), mapped(folder / "id_lookup.npy"))
+    def open(cls, folder: Path, kinds: Mapping[str, Kind] = BUILT_IN) -> Self:
+        table = pa.ipc.open_file(pa.memory_map(str(folder / _TABLE_FILE))).read_all()
+        return cls(table, mapped(folder / "vectors.npy"), kinds, mapped(folder / "id_lookup.npy"))
 
     def save(self, folder: Path) -> None:
-        with pa.ipc.new_file(str(folder / "catalogue.arrow"), self.table.schema) as file:
+        with pa.ipc.new_file(str(folder / _TABLE_FILE), self.table.schema) as file:
             file.write_table(self.table)
-        np.save(folder / "vectors.npy", self.vectors)
-        np.save(folder / "id_lookup.npy", self._lookup)
+        np.save(folder / "vectors.npy", self.vectors[:])
+        np.save(folder / "id_lookup.npy", self._ids.lookup)
 
     def __len__(self) -> int:
         return len(self.vectors)
 
+    @property
+    def table(self) -> pa.Table:
+        return self._table
+
+    @property
+    def column_names(self) -> list[str]:
+        return list(self._table.column_names)
+
+    def column(self, name: str) -> pa.Array:
+        return self._table[name].chunk(0)
+
+    def take(self, rows: Ints) -> pa.Table:
+        return self._table.take(rows)
+
     def row(self, listing_id: str) -> int | None:
-        if not isinstance(listing_id, str | int | np.integer):
-            raise InputError(f"A listing id is a string, not {listing_id!r:.80}.")
-        wanted = str(listing_id).encode(errors="surrogatepass")
-        digest, lookup, offsets = crc32(wanted), self._lookup, self._id_offsets
-        for place in range(bisect_left(lookup, digest << _ROW_BITS), len(lookup)):
-            found, row = divmod(lookup[place], 1 << _ROW_BITS)
-            if found != digest:
-                break
-            if self._id_text[offsets[row] : offsets[row + 1]] == wanted:
-                return row
-        return None
+        return self._ids.row(listing_id)
+
+    def ids(self, rows: Iterable[int]) -> list[str]:
+        return self._ids.ids(rows)
 
     def known_rows(self, listing_ids: Iterable[str]) -> NDArray[np.int32]:
         """The rows of those ids that have one, in order."""
         return np.array([row for row in map(self.row, listing_ids) if row is not None], np.int32)
 
-    def ids(self, rows: Iterable[int]) -> list[str]:
-        text, offsets = self._id_text, self._id_offsets
-        return [str(text[offsets[row] : offsets[row + 1]], "utf-8") for row in rows]
-
     def record(self, row: int) -> dict[str, Any]:
-        return dict(self.table.slice(row, 1).to_pylist()[0])
+        return {**self.take(np.array([row])).to_pylist()[0], c.NEW: bool(self.new[row])}
 
-    @property
-    def markets(self) -> NDArray[np.int32]:
-        return self.market_labels.codes
+    def labels(self, name: str) -> Labels:
+        if name not in self._labels:
+            column = pa.array(self.new) if name == c.NEW else self.column(name)
+            self._labels[name] = (LabelLists if pa.types.is_list(column.type) else Labels)(column)
+        return self._labels[name]
 
-    def market_span(self, market: int) -> slice:
-        """The rows of a market's code. An unknown market, -1, spans the whole catalogue."""
+    def numbers(self, name: str) -> Floats:
+        """An unknown number is NaN."""
+        if name not in self._numbers:
+            self._numbers[name] = self.column(name).to_numpy(zero_copy_only=False)
+        return self._numbers[name]
+
+    def all_unknown(self, name: str) -> bool:
+        return bool(self._table[name].null_count == len(self._table))
+
+    def market_rows(self, market: int) -> slice | Ints:
+        """The rows of a market's code, as a slice where they are one. -1 is the whole catalogue."""
         if market < 0:
             return slice(0, len(self))
-        return slice(self._market_starts[market], self._market_starts[market + 1])
+        rows = self._rows_by_market[market]
+        if len(rows) and rows[-1] - rows[0] == len(rows) - 1:
+            return slice(int(rows[0]), int(rows[-1]) + 1)
+        return rows
 
     @cached_property
-    def market_labels(self) -> Labels:
-        return Labels(self.table[c.MARKET])
+    def listing_ids(self) -> pa.Array:
+        return self.column(c.LISTING_ID)
 
     @cached_property
-    def type_labels(self) -> Labels:
-        return Labels(self.table[c.LISTING_TYPE])
+    def markets(self) -> NDArray[np.int32]:
+        return self.labels(c.MARKET).codes
 
     @cached_property
-    def prices(self) -> Floats:
-        return np.asarray(self.table[c.PRICE])
-
-    @cached_property
-    def capacities(self) -> Floats:
-        return np.asarray(self.table[c.CAPACITY])
+    def clicks(self) -> Ints:
+        return np.asarray(self.column(c.CLICKS))
 
     @cached_property
     def active(self) -> Bools:
-        return np.asarray(self.table[c.ACTIVE].fill_null(True))
+        return _flags(self.column(c.ACTIVE).fill_null(True))
+
+    @cached_property
+    def new(self) -> Bools:
+        """Without clicks, and not known to have been listed for long."""
+        return _flags(self.column(c.NEW)) if c.NEW in self.column_names else self.clicks == 0
+
+    @cached_property
+    def dormant(self) -> Bools:
+        """Without clicks, although listed for long."""
+        return (self.clicks == 0) & ~self.new
 
     @cached_property
     def trained_rows(self) -> Ints:
-        return np.flatnonzero(pc.equal(self.table[c.SOURCE], TRAINED))
+        return np.flatnonzero(_flags(pc.equal(self.column(c.SOURCE), TRAINED)))
 
     @cached_property
-    def _market_starts(self) -> list[int]:
-        """Ends with an empty market: the one that `Labels.code` gives an unknown name."""
-        return [0, *np.cumsum([*np.bincount(self.markets + 1)[1:], 0]).tolist()]
+    def _ids(self) -> IdIndex:
+        return IdIndex(self.listing_ids, self._lookup)
 
-    def _hashed_rows(self) -> NDArray[np.uint64]:
-        """Each id's checksum beside its row, in one sorted array."""
-        text, offsets = self._id_text, self._id_offsets
-        rows = np.arange(len(self), dtype=np.uint64)
-        digests = (crc32(text[offsets[row] : offsets[row + 1]]) for row in range(len(self)))
-        return np.sort(np.fromiter(digests, np.uint64, len(self)) << np.uint64(_ROW_BITS) | rows)
+    @cached_property
+    def _rows_by_market(self) -> Ragged:
+        """Ends with an empty market: the one that `Labels.code` gives an unknown name."""
+        unknown, *sizes = np.bincount(self.markets + 1)
+        return Ragged.of(self.markets.argsort(kind="stable")[unknown:], [*sizes, 0])
+
+
+class LayeredListings(Listings):
+    """A version's listings under a layer of changes. An edited listing keeps its row, and added
+    ones follow the last. Only `table` copies all that the base holds."""
+
+    def __init__(self, base: Listings, layer: Listings, rows: Ints) -> None:
+        """`rows` has the row of each of the layer's listings, in ascending order."""
+        self.base, self.layer, self.changed_rows = base, layer, rows
+        self.slots = np.full(max(len(base), int(rows[-1]) + 1), -1, np.int32)
+        self.slots[rows] = np.arange(len(rows))
+        vectors = Layered(base.vectors[:], layer.vectors[:], self.slots)
+        super().__init__(layer.table, vectors, layer.kinds)
+
+    @cached_property
+    def table(self) -> pa.Table:
+        return pa.table({name: self.column(name) for name in self.column_names})
+
+    def column(self, name: str) -> pa.Array:
+        both = pa.concat_arrays([self._base_table[name].chunk(0), self.layer.column(name)])
+        return both.take(
+            np.where(self.slots < 0, np.arange(len(self)), len(self.base) + self.slots)
+        )
+
+    def all_unknown(self, name: str) -> bool:
+        return super().all_unknown(name) and self._base_table[name].null_count == len(self.base)
+
+    def take(self, rows: Ints) -> pa.Table:
+        slots = self.slots[rows]
+        parts = self._base_table.take(rows[slots < 0]), self.layer.take(slots[slots >= 0])
+        return pa.concat_tables(parts).take((slots >= 0).argsort(kind="stable").argsort())
+
+    def row(self, listing_id: str) -> int | None:
+        if (row := self.base.row(listing_id)) is not None:
+            return row
+        slot = self.layer.row(listing_id)
+        return None if slot is None else int(self.changed_rows[slot])
+
+    def ids(self, rows: Iterable[int]) -> list[str]:
+        base, layer, size = self.base.ids, self.layer.ids, len(self.base)
+        return [(base([row]) if row < size else layer([self.slots[row]]))[0] for row in rows]
+
+    @cached_property
+    def _base_table(self) -> pa.Table:
+        """With the layer's columns. An attribute that was declared since is unknown."""
+        base, schema = self.base.table, self.layer.table.schema
+        known = {name: base[name] for name in base.column_names} | {c.NEW: pa.array(self.base.new)}
+        columns = [known.get(field.name, pa.nulls(len(base), field.type)) for field in schema]
+        return pa.table(columns, schema.names).cast(schema)
 
 
 def joined(catalogue: pa.Table, listing_ids: list[str] | pa.Array) -> pa.Table:
-    """The catalogue and those of the ids that it lacks, in the order of a version's rows."""
+    """The catalogue and those of the ids that it lacks, in the order of a version's rows.
+
+    That order is by market, type and price, so that a market is one slice of the vectors, and a
+    filter's rows lie together.
+    """
     ids = pa.array(listing_ids, pa.string())
     if c.IN_CATALOGUE not in catalogue.column_names:
         catalogue = catalogue.append_column(c.IN_CATALOGUE, pa.repeat(True, len(catalogue)))
     lacking = ids.filter(rows_among(ids, catalogue[c.LISTING_ID]) < 0)
     table = pa.concat_tables([catalogue, aligned(catalogue.slice(0, 0), lacking)])
-    return table.take(market_order(table))
+    keys = [(name, "ascending") for name in (c.MARKET, c.LISTING_TYPE, c.PRICE, c.LISTING_ID)]
+    return table.sort_by(keys).combine_chunks()
 
 
-def market_order(table: pa.Table) -> Ints:
-    """The order of rows that `Listings` needs. Type and price keep a filter's rows together."""
-    keys = [(name, "ascending") for name in (c.MARKET, c.LISTING_TYPE, c.PRICE)]
-    return np.asarray(pc.sort_indices(table, keys)).astype(np.int64)
+def _flags(column: pa.Array) -> Bools:
+    return np.asarray(column.to_numpy(zero_copy_only=False), bool)

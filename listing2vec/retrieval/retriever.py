@@ -1,80 +1,96 @@
-"""The one retrieval path: the neighbour table, else an exact scan, else Annoy."""
+"""The one retrieval path, for live queries, exports and evaluation alike.
 
-from collections.abc import Iterator, Mapping
+Each query puts all listings in one order: first its ranked candidates, where the version has a
+ranker, and then all others by the simple score. Filters and rules only pick from that order.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Self
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
-from listing2vec.core.arrays import Floats, Ints, Ragged, mapped
+from listing2vec.core.arrays import Bools, Floats, Ints, Ragged, find, pair_keys
 from listing2vec.core.cpus import in_threads, usable_cpus
 from listing2vec.core.progress import Progress
-from listing2vec.retrieval.annoy_index import Index
-from listing2vec.retrieval.blend import PLAIN_COSINE, RetrievalSummary
-from listing2vec.retrieval.exact import Found, Queries, Ranked, Scan
-from listing2vec.retrieval.filters import Eligible, Filters
+from listing2vec.retrieval.cold_start import ColdStart
+from listing2vec.retrieval.exact import Found, Queries, Ranked
+from listing2vec.retrieval.filters import Eligible
 from listing2vec.retrieval.listings import Listings
+from listing2vec.retrieval.reranker import SCORED_AT_ONCE, Reranker
+from listing2vec.retrieval.rules import Order
 from listing2vec.retrieval.score import Scorer
+from listing2vec.retrieval.search import Search
+from listing2vec.retrieval.tables import Table
 
-SUMMARY_FILE = "retrieval.json"
-TABLE_NAMES = {True: "market_neighbours", False: "any_neighbours"}
-"""File stems of the neighbour tables, by `same_market`."""
-_ANNOY_CANDIDATES_PER_RESULT = 4
 _QUERIES_AT_ONCE = 1024
-_BATCH_ROWS_PER_NODE = 32
-"""Rows that a batch scans, for each query, in the time that Annoy takes for one of `search_k`."""
-_BATCH_SCAN_FACTOR = 10
+_ABOVE_ANY_SIMPLE_SCORE = 4
+"""Beyond the ranked candidates, a score is the last one's, plus the simple score, less this."""
 
 
 @dataclass(frozen=True)
 class Retriever:
-    """Without an index, every search is an exact scan."""
-
     listings: Listings
     scorer: Scorer
-    index: Index | None = None
-    scan_limit: int = 0
-    tables: Mapping[bool, Found] = field(default_factory=dict)
-    device: str = "cpu"
+    search: Search
+    cold_start: ColdStart
+    reranker: Reranker | None = None
+    tables: Mapping[bool, Table] = field(default_factory=dict)
+    """The start of each listing's order by the simple score, by `same_market`."""
 
-    @classmethod
-    def open(cls, folder: Path) -> Self:
-        summary = RetrievalSummary.model_validate_json((folder / SUMMARY_FILE).read_bytes())
-        listings = Listings.open(folder)
-        tables = {
-            same_market: Found(mapped(rows), mapped(folder / f"{name}_scores.npy"))
-            for same_market, name in TABLE_NAMES.items()
-            if (rows := folder / f"{name}.npy").exists()
-        }
-        return cls(
-            listings,
-            Scorer.open(folder, listings.vectors, summary.blend),
-            Index(folder, listings.vectors.shape[1], summary.search_k),
-            summary.scan_limit,
-            tables,
-        )
+    def scored_by(self, scorer: Scorer) -> Self:
+        """The same listings in the order of another simple score alone."""
+        search = replace(self.search, vectors=scorer.vectors, prior=scorer.prior)
+        if not scorer.blend.cosine:
+            search = replace(search, index=None)
+        return replace(self, scorer=scorer, search=search, reranker=None, tables={})
 
     def by_cosine(self) -> Self:
-        """The same listings, ranked by cosine alone."""
-        return replace(self, scorer=Scorer.of(self.vectors, None, PLAIN_COSINE), tables={})
+        return self.scored_by(Scorer.by_cosine(self.listings.vectors))
 
-    def similar(self, row: int, k: int, same_market: bool, filters: Filters) -> Ranked:
-        own = int(self.listings.markets[row])
-        if (name := filters.get("market")) is not None:
-            same_market = own >= 0 and own == self.listings.market_labels.code(name)
-        table = self.tables.get(same_market or own < 0)
-        if table is not None:
-            rows, scores = table.rows[row], table.scores[row]
-            if not filters and k <= len(rows) and rows[k - 1] >= 0:
-                return Ranked(rows[:k], scores[:k])
-        eligible = Eligible(self.listings, own if same_market else -1, filters)
-        if table is not None:
-            passing = eligible.passes(rows).nonzero()[0][:k]
-            # Padding shows that the table holds every listing that there is to find.
-            if len(passing) == k or rows[-1] < 0:
-                return Ranked(rows[passing], scores[passing])
-        return self.search_one(self.scorer.for_listing(row), eligible, k)
+    def similar(self, row: int) -> Order:
+        if self.reranker is None:
+            return partial(self._similar_by_simple_score, row)
+        query = partial(self.scorer.for_listing, row)
+        return partial(self._ranked_first, self.reranker.of_listing(row), query)
+
+    def recommend(self, history: Ints, exclude_seen: bool) -> tuple[Order, Floats]:
+        """The order, and the history's mean vector."""
+        centre = self.scorer.centre(history)
+        if len(history) == 1 and exclude_seen:
+            return self.similar(int(history[0])), centre
+        histories = Ragged(np.asarray(history, np.int32), np.array([0, len(history)]))
+        if self.reranker is None:
+            return partial(
+                self.search.one, self.scorer.for_histories(histories, exclude_seen)
+            ), centre
+        ranked = self.reranker.of_histories(histories).line(0)
+        barred = (ranked.rows[:, None] == history).any(axis=1) if exclude_seen else None
+        query = partial(self.scorer.for_histories, histories, exclude_seen)
+        return partial(self._ranked_first, ranked, query, barred=barred), centre
+
+    def similar_to_new(self, attributes: Mapping[str, Any], market: int) -> tuple[Order, Floats]:
+        """The order for a listing that is not in the version, and its vector."""
+        profiles = self.cold_start.profiles_of_one(attributes)
+        query = Queries.plain(profiles["vectors"])
+        if self.reranker is None:
+            return partial(self.search.one, query), query.vectors[0]
+        ranked = self.reranker.of_outsider(profiles, market)
+        return partial(self._ranked_first, ranked, lambda: query), query.vectors[0]
+
+    def for_rows(
+        self, rows: Ints, k: int, same_market: bool, step: Progress | None = None
+    ) -> Found:
+        """The neighbours of many listings."""
+        table = self.tables.get(same_market)
+        if (
+            table
+            and k <= table.lists.rows.shape[1]
+            and (lines := table.lines_of(rows)).min(initial=0) >= 0
+        ):
+            return Found(table.lists.rows[lines, :k], table.lists.scores[lines, :k])
+        return self.for_histories(Ragged.singles(rows), k, same_market, step=step)
 
     def for_histories(
         self,
@@ -85,77 +101,96 @@ class Retriever:
         step: Progress | None = None,
     ) -> Found:
         """Answer many histories on all cores, each in the market of its last click."""
-        found = Found.nothing(len(histories), k)
+        found, floors = Found.nothing(len(histories), k), np.zeros(len(histories), np.float32)
+        markets = self.listings.markets[histories.last] if same_market else np.full(len(floors), -1)
+        threads = usable_cpus() if self.search.device == "cpu" else 1
 
-        def answer(batch: tuple[int, Ints]) -> int:
-            market, places = batch
+        def rank(places: Ints) -> None:
+            some = histories.take(places)
+            ranked = self._ranked(some, exclude_seen)
+            floors[places] = _floors(ranked.scores)
+            passing = self._shown(ranked.rows, markets[places], some if exclude_seen else None)
+            found.put(places, ranked.best(k, passing))
+
+        def complete(places: Ints) -> int:
             queries = self.scorer.for_histories(histories.take(places), exclude_seen)
-            found.put(places, self.search(queries, Eligible(self.listings, market), k))
+            first = Found(found.rows[places], found.scores[places])
+            lines, ranks = (first.rows >= 0).nonzero()
+            eligible = Eligible(self.listings, int(markets[places[0]]))
+            rest = self.search.many(queries.without(lines, first.rows[lines, ranks]), eligible, k)
+            found.put(places, first.merged(Found(rest.rows, rest.scores + floors[places, None]), k))
             return len(places)
 
-        threads = usable_cpus() if self.device == "cpu" else 1
-        for done in in_threads(answer, self.batches(histories.last, same_market), threads):
+        if self.reranker:
+            lengths = histories.lengths.clip(max=8)  # Histories of a length share their padding.
+            list(
+                in_threads(rank, _batches(np.arange(len(floors)), lengths, SCORED_AT_ONCE), threads)
+            )
+        short = np.flatnonzero(found.rows[:, -1] < 0)
+        for done in in_threads(
+            complete, _batches(short, markets[short], _QUERIES_AT_ONCE), threads
+        ):
             if step:
                 step.advance(done)
         return found
 
-    def for_rows(self, rows: Ints, k: int, same_market: bool) -> Found:
-        """The neighbours of many listings."""
-        table = self.tables.get(same_market)
-        if table is not None and k <= table.rows.shape[1]:
-            return Found(table.rows[rows, :k], table.scores[rows, :k])
-        return self.for_histories(Ragged.singles(rows), k, same_market)
+    def _ranked(self, histories: Ragged, exclude_seen: bool) -> Found:
+        assert self.reranker
+        if exclude_seen and len(histories.flat) == len(histories):
+            return self.reranker.of_listings(histories.flat)
+        return self.reranker.of_histories(histories)
 
-    def batches(self, rows: Ints, same_market: bool) -> Iterator[tuple[int, Ints]]:
-        """Places in `rows`, in batches that are searched in one market, each with that market."""
-        markets = self.listings.markets[rows] if same_market else np.full(len(rows), -1)
-        order = markets.argsort(kind="stable")
-        for places in np.split(order, np.flatnonzero(np.diff(markets[order])) + 1):
-            for start in range(0, len(places), _QUERIES_AT_ONCE):
-                yield int(markets[places[0]]), places[start : start + _QUERIES_AT_ONCE]
+    def _shown(self, rows: Ints, markets: Ints, seen: Ragged | None) -> Bools:
+        listings = self.listings
+        passing = (rows >= 0) & listings.active[rows]
+        passing &= (listings.markets[rows] == markets[:, None]) | (markets < 0)[:, None]
+        if seen is not None:
+            keys = np.sort(pair_keys(seen.owners, seen.flat))
+            passing &= ~find(keys, pair_keys(np.arange(len(rows))[:, None], rows))[1]
+        return passing
 
-    def search(self, queries: Queries, eligible: Eligible, k: int) -> Found:
-        """Many queries at once. Their scan is one matrix product, and pays for longer."""
-        as_dear_as_annoy = _BATCH_ROWS_PER_NODE * self.index.search_k if self.index else 0
-        limit = np.clip(as_dear_as_annoy, self.scan_limit, _BATCH_SCAN_FACTOR * self.scan_limit)
-        if (rows := self._few_enough(eligible, limit)) is not None:
-            return self._scan(rows).best(queries, k)
-        found = Found.nothing(len(queries), k)
-        for n in range(len(queries)):
-            found.put(n, self.search_one(queries.between(n, n + 1), eligible, k))
-        return found
+    def _ranked_first(
+        self,
+        ranked: Ranked,
+        query: Callable[[], Queries],
+        eligible: Eligible,
+        k: int,
+        barred: Bools | None = None,
+    ) -> Ranked:
+        passing = eligible.passes(ranked.rows)
+        places = (passing if barred is None else passing & ~barred).nonzero()[0][:k]
+        rows, scores = ranked.rows[places], ranked.scores[places]
+        if len(places) == k:
+            return Ranked(rows, scores)
+        beyond = query().without(np.zeros(len(rows), np.int64), rows) if len(rows) else query()
+        rest = self.search.one(beyond, eligible, k - len(rows))
+        floor = (ranked.scores[-1] if len(ranked.scores) else 0) - np.float32(
+            _ABOVE_ANY_SIMPLE_SCORE
+        )
+        return Ranked(
+            np.concatenate([rows, rest.rows]), np.concatenate([scores, rest.scores + floor])
+        )
 
-    def search_one(self, query: Queries, eligible: Eligible, k: int) -> Ranked:
-        if (rows := self._few_enough(eligible, self.scan_limit)) is None:
-            rows = self._candidates(query, eligible, k)
-        return Scan(self.vectors, self.scorer.prior, rows).best_of_one(query, k)
+    def _similar_by_simple_score(self, row: int, eligible: Eligible, k: int) -> Ranked:
+        own = self.listings.markets[row]
+        table = self.tables.get(bool(own < 0 or own == eligible.market))
+        if table and (line := table.line_of(row)) >= 0:
+            rows, scores = table.lists.line(line)
+            passing = eligible.passes(rows).nonzero()[0][:k]
+            # A list that is shorter than the table holds every listing that there is to find.
+            if len(passing) == k or len(rows) < table.lists.rows.shape[1]:
+                return Ranked(rows[passing], scores[passing])
+        return self.search.one(self.scorer.for_listing(row), eligible, k)
 
-    @property
-    def vectors(self) -> Floats:
-        return self.scorer.vectors
 
-    def _few_enough(self, eligible: Eligible, limit: int) -> Ints | None:
-        """The eligible rows, unless they are too many to scan."""
-        if self.index is None or eligible.span.stop - eligible.span.start <= limit:
-            return eligible.rows()
-        if eligible.filters and len(rows := eligible.rows()) <= limit:
-            return rows
-        return None
+def _floors(scores: Floats) -> Floats:
+    lowest = scores.min(axis=1, where=scores > -np.inf, initial=np.inf)
+    return np.where(lowest < np.inf, lowest, 0) - np.float32(_ABOVE_ANY_SIMPLE_SCORE)
 
-    def _candidates(self, query: Queries, eligible: Eligible, k: int) -> Ints:
-        """Annoy's nearest eligible listings, joined by the query's co-visits."""
-        needed = k + int(np.count_nonzero(query.bonuses == -np.inf))
-        asked = _ANNOY_CANDIDATES_PER_RESULT * needed
-        while self.index and asked <= self.scan_limit:
-            nearest = eligible.among(self.index.nearest(query.vectors[0], asked))
-            if len(nearest) >= needed:
-                return np.union1d(nearest, eligible.among(query.rows))
-            asked *= 8
-        return eligible.rows()
 
-    def _scan(self, rows: Ints) -> Scan:
-        if self.device == "cpu":
-            return Scan(self.vectors, self.scorer.prior, rows)
-        from listing2vec.retrieval.gpu import DeviceScan
-
-        return DeviceScan(self.vectors, self.scorer.prior, rows, self.device)
+def _batches(places: Ints, groups: Ints, size: int) -> Iterator[Ints]:
+    """The places, at most `size` at a time and all of one group."""
+    order = groups.argsort(kind="stable")
+    for group in np.split(places[order], np.flatnonzero(np.diff(groups[order])) + 1):
+        for start in range(0, len(group), size):
+            yield group[start : start + size]

@@ -1,25 +1,22 @@
-"""The one score function: cosine, plus a prior for the candidate, plus a bonus for the pair.
+"""The simple score: cosine, plus a prior for the candidate, plus a bonus for the pair.
 
-A history's score is the mean of its clicks' scores, weighted towards the latest.
+It orders every listing of a version without a ranker, and otherwise those beyond the ranker's
+candidates. A history's score is the mean of its clicks' scores, weighted towards the latest.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
-from listing2vec.core.arrays import Floats, Ints, Ragged, mapped, spans
-from listing2vec.retrieval.blend import Blend
+from listing2vec.core.arrays import Floats, Ints, Ragged, Rows, mapped, pair_keys
+from listing2vec.retrieval.blend import PLAIN_COSINE, Blend
+from listing2vec.retrieval.covisits import entries_of
 from listing2vec.retrieval.exact import Queries
 
-if TYPE_CHECKING:
-    from listing2vec.retrieval.signals import Signals
-
 HISTORY_CLICKS = 20
-REPEAT_TERMS = ("seen", "recency", "last")
-_ROWS_AT_ONCE = 50_000
 
 
 @dataclass(frozen=True)
@@ -41,20 +38,19 @@ class Clicks:
         weights /= np.bincount(owners, weights)[owners]
         return cls(histories, owners, ages, weights.astype(np.float32))
 
-    def centres(self, vectors: Floats) -> Floats:
+    def centres(self, vectors: Rows) -> Floats:
         weighted = vectors[self.histories.values] * self.weights[:, None]
         return np.add.reduceat(weighted, self.histories.offsets[:-1])
 
     def links(self, others: Ragged) -> tuple[Ints, Ints]:
         """Each entry of `others` that a weighted click has: the click, and the entry."""
-        rows = self.histories.values
-        starts = others.offsets[rows]
-        lengths = (others.offsets[rows + 1] - starts) * (self.weights > 0)
-        return np.repeat(np.arange(len(rows)), lengths), spans(starts, lengths)
+        counted = np.flatnonzero(self.weights)
+        places, entries = entries_of(others, self.histories.values[counted])
+        return counted[places], entries
 
     def repeat_terms(self) -> dict[str, Floats]:
         """What each click says for seeing its listing again."""
-        cells = self.owners << 32 | self.histories.values
+        cells = pair_keys(self.owners, self.histories.values)
         latest = np.zeros(len(cells), np.float32)
         latest[len(cells) - 1 - np.unique(cells[::-1], return_index=True)[1]] = 1
         return {
@@ -66,7 +62,7 @@ class Clicks:
 
 @dataclass(frozen=True)
 class Scorer:
-    vectors: Floats
+    vectors: Rows
     prior: Floats
     others: Ragged
     """Each row's co-visited rows."""
@@ -75,24 +71,13 @@ class Scorer:
     blend: Blend
 
     @classmethod
-    def of(cls, vectors: Floats, signals: "Signals | None", blend: Blend) -> Self:
-        """Apply a blend to unit vectors that are already smoothed."""
-        size = len(vectors)
-        prior = weighted(signals.listing_terms() if signals else {}, blend.listing, size)
-        if signals is None or not blend.link:
-            nothing = Ragged.of(np.empty(0, np.int32), np.zeros(size, np.int64))
-            return cls(vectors, prior, nothing, np.empty(0, np.float32), blend)
-        others = signals.covisits.others
-        bonuses = np.empty(len(others.values), np.float32)
-        for start in range(0, size, _ROWS_AT_ONCE):
-            block = others.between(start, start + _ROWS_AT_ONCE)
-            entries = np.arange(block.offsets[0], block.offsets[-1])
-            terms = signals.link_terms(start + block.owners, entries)
-            bonuses[entries] = weighted(terms, blend.link, len(entries))
-        return cls(vectors, prior, others, bonuses, blend)
+    def by_cosine(cls, vectors: Rows) -> Self:
+        nothing = Ragged.of(np.empty(0, np.int32), [0])
+        prior = np.zeros(len(vectors), np.float32)
+        return cls(vectors, prior, nothing, np.empty(0, np.float32), PLAIN_COSINE)
 
     @classmethod
-    def open(cls, folder: Path, vectors: Floats, blend: Blend) -> Self:
+    def open(cls, folder: Path, vectors: Rows, blend: Blend) -> Self:
         prior, bonuses = mapped(folder / "prior.npy"), mapped(folder / "covisit_bonuses.npy")
         return cls(vectors, prior, Ragged.open(folder, "covisits"), bonuses, blend)
 
@@ -103,14 +88,18 @@ class Scorer:
 
     def for_listing(self, row: int) -> Queries:
         """`for_histories` of one click, without the bookkeeping that a live query would feel."""
-        entries = slice(self.others.offsets[row], self.others.offsets[row + 1])
+        entries = slice(*self.others.offsets[row : row + 2] if row < len(self.others) else (0, 0))
         rows = np.concatenate([self.others.values[entries], [row]])
         bonuses = np.concatenate([self.bonuses[entries], [-np.inf]], dtype=np.float32)
-        vector = self.vectors[row : row + 1] * self.blend.cosine
+        vector = self.vectors[row][None] * self.blend.cosine
         return Queries(vector, np.zeros(len(rows), np.int64), rows, bonuses)
 
-    def for_history(self, rows: Ints, exclude_seen: bool) -> Queries:
-        return self.for_histories(Ragged.of(rows, [len(rows)]), exclude_seen)
+    def centre(self, history: Ints) -> Floats:
+        """The direction of a history's weighted mean vector."""
+        latest = history[: -HISTORY_CLICKS - 1 : -1]
+        weights = self.blend.decay ** np.arange(len(latest), dtype=np.float32)
+        mean = weights @ self.vectors.take(latest, axis=0)
+        return mean / max(np.sqrt(mean @ mean), np.float32(1e-30))
 
     def for_histories(self, histories: Ragged, exclude_seen: bool = True) -> Queries:
         clicks = Clicks.weigh(histories, self.blend.decay)

@@ -20,19 +20,21 @@ def inlined(function: Function) -> Function:
     return numba.njit(function, **_INLINED)
 
 
-def compiled(*helpers: Any) -> Callable[[Function], Function]:
+def compiled(*helpers: Any, allocating: bool = False) -> Callable[[Function], Function]:
     """Compile a function to run without the GIL, cached on disk where a folder is writable.
 
     Numba notices edits only to the function's own file. Pass the functions, classes or modules
-    of other files that it uses: their text goes into the name under which it is cached.
+    of other files that it uses: their text goes into the name under which it is cached. Only
+    an `allocating` function may make arrays.
     """
+    options = {**_LEAN, "_nrt": allocating}
 
     def decorate(function: Function) -> Function:
         sources = b"".join(Path(inspect.getfile(helper)).read_bytes() for helper in helpers)
         function.__qualname__ += f"_{zlib.crc32(sources):08x}"
         try:
-            return numba.njit(function, nogil=True, cache=True, **_LEAN)
+            return numba.njit(function, nogil=True, cache=True, **options)
         except RuntimeError:
-            return numba.njit(function, nogil=True, **_LEAN)
+            return numba.njit(function, nogil=True, **options)
 
     return decorate

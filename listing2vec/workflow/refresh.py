@@ -6,9 +6,11 @@ from pathlib import Path
 from listing2vec.core.settings import Settings, checked
 from listing2vec.evaluation.drift import neighbours_kept
 from listing2vec.features.types import carry_types, catalogue_columns
-from listing2vec.logs.catalogue import read_catalogue
+from listing2vec.indexing.rebuild import rebuild
+from listing2vec.logs.catalogue import read_listings
+from listing2vec.model import Model
 from listing2vec.report import write_report
-from listing2vec.retrieval.build import rebuild
+from listing2vec.retrieval.components import Components
 from listing2vec.store.manifest import Manifest
 from listing2vec.store.store import Store
 from listing2vec.store.versions import StoredVersion
@@ -63,14 +65,14 @@ def _inherited(served: Manifest, given: Settings) -> Settings:
 
 def _rebuilt(draft: Path, served: StoredVersion, listings: str, settings: Settings) -> Manifest:
     started = time.monotonic()
-    catalogue = read_catalogue(listings, settings, extra=catalogue_columns(settings))
-    device = choose_device(settings.train.model_copy(update={"device": "auto", "backend": "auto"}))
-    retrieval = rebuild(draft, served.folder, catalogue, settings, device=device)
+    catalogue = read_listings(listings, settings, extra=catalogue_columns(settings))
+    device, previous = choose_device(settings.train), Model(served)
+    retrieval = rebuild(draft, previous, catalogue, settings, device=device)
     carry_types(draft, served.folder, catalogue)
     return served.manifest.refreshed(
         layer=False,
         settings=settings.model_dump(mode="json"),
         retrieval=retrieval,
-        neighbours_kept=neighbours_kept(draft, served.folder),
+        neighbours_kept=neighbours_kept(Components.open(draft).retriever(), previous.retriever),
         timings={"refresh": round(time.monotonic() - started, 3)},
     )

@@ -20,10 +20,9 @@ from listing2vec.core.errors import InputError, TrainingError
 from listing2vec.core.quality import Estimate
 from listing2vec.core.settings import Settings, checked
 from listing2vec.core.settings.train import TrainSettings
-from listing2vec.evaluation.candidate import Candidate
 from listing2vec.evaluation.holdout import HeldOut, training_part
 from listing2vec.evaluation.metrics import Answers, estimate
-from listing2vec.retrieval.blend import PLAIN_COSINE
+from listing2vec.evaluation.trial import cosine_model
 from listing2vec.training.loop import train
 from listing2vec.workflow.prepared import Prepared
 
@@ -87,7 +86,7 @@ class _Result:
 
 class _Trials:
     def __init__(self, data: Prepared, settings: Settings) -> None:
-        self.catalogue, self.options = data.catalogue, settings.evaluation
+        self.options = settings.evaluation
         too_few = "Too few sessions are held out to tune on. Use more, or raise evaluation.holdout."
         training = training_part(data.sessions, self.options)
         if training is None:
@@ -95,18 +94,17 @@ class _Trials:
         held = HeldOut.after(training, data.sessions)
         self.training = training
         self.markets = codes(aligned(data.catalogue, training.listing_ids)[c.MARKET])
-        self.choosing = held.half("choosing").cases("similar", self.options.max_cases)
-        self.reporting = held.half("reporting").cases("similar", self.options.max_cases)
+        self.choosing = held.part("fitting").cases("similar", self.options.max_cases)
+        self.reporting = held.part("reporting").cases("similar", self.options.max_cases)
         if not (len(self.choosing) and len(self.reporting)):
             raise InputError(too_few)
 
     def run(self, settings: TrainSettings) -> _Result:
         started = time.monotonic()
         trained = train(self.training, self.markets, settings)
-        candidate = Candidate.of(trained, self.training, self.catalogue)
-        retriever = candidate.retriever(PLAIN_COSINE)
+        retriever, rows = cosine_model(trained, self.training)
         chosen, reported = (
-            Answers.to(cases.in_rows(candidate.rows), retriever, self.options.k, False)
+            Answers.to(cases.in_rows(rows), retriever, self.options.k, False)
             for cases in (self.choosing, self.reporting)
         )
         return _Result(settings, float(chosen.ndcg.mean()), reported, time.monotonic() - started)

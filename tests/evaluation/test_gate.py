@@ -87,7 +87,7 @@ def test_sessions_that_the_served_version_saw_are_not_compared(versions, tmp_pat
     served = version(tmp_path, "knowing", cutoff_seconds=3900)
     checks = outcomes("random", versions["random"], served=served)
     assert checks["as good as the served version"] == "skipped"
-    assert "as good as the served version (150 cases, under 500)" in caplog.text
+    assert "as good as the served version (69 cases, under 500)" in caplog.text
 
 
 def test_a_disabled_gate_refuses_nothing(versions):
@@ -95,6 +95,6 @@ def test_a_disabled_gate_refuses_nothing(versions):
 
 
 def test_change_of_neighbours_between_versions(versions):
-    knowing, random = versions["knowing"].folder, versions["random"].folder
+    knowing, random = versions["knowing"].retriever, versions["random"].retriever
     assert neighbours_kept(knowing, knowing) == 1
     assert neighbours_kept(random, knowing) < 0.1

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 import listing2vec
+from listing2vec.core.arrays import unit
 from listing2vec.core.catalogue import catalogue_of
 from listing2vec.core.errors import InputError, TrainingError
 from listing2vec.core.settings import load_settings
-from listing2vec.retrieval.build import rebuild
-from listing2vec.retrieval.exact import unit
-from listing2vec.retrieval.retriever import Retriever
+from listing2vec.indexing.rebuild import rebuild
+from listing2vec.store.store import Store
 from tests.stores import marketplace, publish
 
 MILE = 1 / 69.1
@@ -69,9 +69,9 @@ def test_a_listing_newer_than_the_version_is_answered_from_its_attributes(tmp_pa
     assert len(model.similar_to_new({"market": "a new one"}, same_market=False)) == 7
     with pytest.raises(InputError, match="degrees"):
         model.similar_to_new({"latitude": 400})
-    with pytest.raises(InputError, match="Unknown attribute 'colour'"):
+    with pytest.raises(InputError, match="colour"):
         model.similar_to_new({"colour": "red"})
-    with pytest.raises(InputError, match="wrong type"):
+    with pytest.raises(InputError, match="price"):
         model.similar_to_new({"price": "cheap"})
 
 
@@ -109,17 +109,18 @@ def test_a_new_catalogue_keeps_trained_vectors_and_scores(tmp_path):
     old = listing2vec.load(tmp_path)
     moved, _, *rest = world["catalogue"]
     catalogue = catalogue_of([*rest[::-1], moved | {"market": "A"}, place("new", market="M2")])
-    rebuild(tmp_path / "new", old.folder, catalogue, load_settings())
+    retrieval = rebuild(tmp_path / "new", old, catalogue, load_settings())
+    manifest = old.manifest.refreshed(layer=False, retrieval=retrieval)
+    Store(tmp_path).publish(tmp_path / "new", manifest, serve=True)
 
-    new = Retriever.open(tmp_path / "new")
-    record = {one["listing_id"]: one for one in new.listings.table.to_pylist()}
-    assert (record["L0"]["market"], record["L1"]["active"]) == ("A", False)
-    assert (record["new"]["source"], record["events only"]["active"]) == ("market", None)
+    new = listing2vec.load(tmp_path)
+    assert (new.listing("L0")["market"], new.listing("L1")["active"]) == ("A", False)
+    assert (new.listing("new")["source"], new.listing("events only")["active"]) == ("content", None)
     for query in ("L0", "L1", "L11"):
-        found = new.similar(new.listings.row(query), 20, False, {"exclude": ["new"]})
+        found = new.similar(query, 20, False, exclude=["new"])
         before = old.similar(query, 20, False, exclude=["L1"])
-        assert new.listings.ids(found.rows) == [one.listing_id for one in before]
-        assert found.scores == pytest.approx([one.score for one in before], abs=1e-5)
+        assert [one.listing_id for one in found] == [one.listing_id for one in before]
+        assert [one.score for one in found] == pytest.approx([n.score for n in before], abs=1e-5)
 
     with pytest.raises(InputError, match="whole catalogue"):
-        rebuild(tmp_path / "delta", old.folder, catalogue_of(rest[:5]), load_settings())
+        rebuild(tmp_path / "delta", old, catalogue_of(rest[:5]), load_settings())

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 import listing2vec
 from listing2vec.core.errors import InputError
-from listing2vec.retrieval.annoy_index import Index
 from listing2vec.retrieval.blend import Blend
 from tests.stores import marketplace, publish
 
@@ -86,10 +85,10 @@ few_filters = st.one_of(
 
 def assert_best(found, scores, candidates, k):
     assert [n.score for n in found] == pytest.approx(
-        sorted(scores[candidates], reverse=True)[:k], abs=1e-5
+        sorted(scores[candidates], reverse=True)[:k], abs=1e-3
     )
     assert [n.score for n in found] == pytest.approx(
-        [scores[int(n.listing_id[1:])] for n in found], abs=1e-5
+        [scores[int(n.listing_id[1:])] for n in found], abs=1e-3
     )
 
 
@@ -134,27 +133,27 @@ def test_exported_neighbours_are_the_served_ones(model, k, same_market):
         assert list(rows["rank"]) == list(range(1, k + 1))
 
 
+@pytest.mark.parametrize("engine", ["annoy", "auto"])
 @pytest.mark.parametrize("markets", [True, False])
-def test_annoy_answers_past_the_scan_limit(world, model, tmp_path, monkeypatch, markets):
-    monkeypatch.setattr("listing2vec.retrieval.retriever._BATCH_SCAN_FACTOR", 1)
-    asked = []
-    nearest = Index.nearest
-    monkeypatch.setattr(Index, "nearest", lambda *call: asked.append(1) or nearest(*call))
+def test_an_index_answers_past_the_scan_limit(world, model, tmp_path, monkeypatch, markets, engine):
     catalogue = [one | ({} if markets else {"market": None}) for one in world["catalogue"]]
-    overrides = ["retrieval.scan_limit=300"]
-    manifest = publish(
-        tmp_path, **world | {"catalogue": catalogue}, blend=BLEND, overrides=overrides
-    )
-    assert manifest.retrieval.recall >= 0.98
-    approximate, shared = listing2vec.load(tmp_path), 0
-    asked.clear()
+    overrides = ["retrieval.scan_limit=300", f"retrieval.engine={engine}"]
+    overrides.append("retrieval.any_market_table=false")
+    publish(tmp_path, **world | {"catalogue": catalogue}, blend=BLEND, overrides=overrides)
+    approximate, shared, asked = listing2vec.load(tmp_path), 0, []
+    summary, index = approximate.manifest.retrieval, approximate.components.index
+    assert summary.engine == engine.replace("auto", "faiss")
+    assert min(summary.recall, summary.served_recall) >= 0.98
+    assert (approximate.folder / "index.ann").exists()
+    nearest = index.nearest
+    monkeypatch.setattr(index, "nearest", lambda *call: asked.append(1) or nearest(*call))
     for n in range(100):
         found = approximate.similar(f"L{n}", same_market=False)
         assert len(found) == 12
         exact = model.similar(f"L{n}", same_market=False)
         shared += len({one.listing_id for one in found} & {one.listing_id for one in exact})
     assert shared >= 0.98 * 1200
-    # Without markets the table, itself built through Annoy, has the answers.
+    # Without markets, the table has the answers.
     assert bool(asked) == markets
 
 

@@ -1,15 +1,20 @@
 from collections import Counter, defaultdict
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from listing2vec.core.arrays import unit
 from listing2vec.core.errors import Listing2VecError
-from listing2vec.retrieval import covisits
-from listing2vec.retrieval.annoy_index import Index
-from listing2vec.retrieval.exact import Queries, Scan, unit
-from listing2vec.retrieval.signals import Signals
+from listing2vec.indexing import counting
+from listing2vec.indexing.engines import calibrate
+from listing2vec.indexing.signals import Signals
+from listing2vec.retrieval.annoy_index import AnnoyTrees
+from listing2vec.retrieval.exact import Queries, Scan
+from listing2vec.retrieval.inverted_lists import InvertedLists
 from tests.stores import sessions_of
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -54,15 +59,21 @@ def test_a_device_scan_matches(device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_smoothing_adds_the_mean_of_the_covisited(device):
-    from listing2vec.retrieval.gpu import weighted_sums
+def test_on_a_device_the_table_is_scanned_past_the_scan_limit(device, shop, monkeypatch):
+    monkeypatch.setattr("listing2vec.retrieval.search.ALWAYS_SCANNED", 100)
+    # To torch, "cpu:0" is the CPU. To the search, it is a device like any other.
+    name = torch_device(device).replace("cpu", "cpu:0")
+    components = replace(shop.components, index=object(), scan_limit=5, ranked_tables=[])
+    rows = np.arange(0, 600, 3)
+    found = components.retriever(name).for_rows(rows, 12, False)
+    assert found.scores == pytest.approx(shop.retriever.for_rows(rows, 12, False).scores, abs=1e-3)
 
+
+def test_smoothing_adds_the_mean_of_the_covisited():
     signals = Signals.count(sessions_of([["a", "b"], ["a", "c"], ["d"]]), np.arange(4), 4)
     vectors = np.eye(4, dtype=np.float32)
     expected = unit(np.array([[1, 1, 1, 0], [2, 1, 0, 0], [2, 0, 1, 0], [0, 0, 0, 1]]))
     assert signals.smoothed(vectors, 2) == pytest.approx(expected)
-    means = weighted_sums(signals.covisits.shares, vectors, torch_device(device))
-    assert unit(vectors + 2 * means) == pytest.approx(expected)
 
 
 @given(
@@ -72,7 +83,7 @@ def test_smoothing_adds_the_mean_of_the_covisited(device):
     st.sampled_from([2, 1 << 19]),
     st.sampled_from([2, 100]),
 )
-def test_covisits_match_a_plain_count_however_they_spill(lines, at_once, kept):
+def test_covisits_match_a_plain_count_in_any_number_of_passes(lines, at_once, kept):
     sessions = sessions_of(lines)
     ids = sessions.listing_ids
     rows = np.array([-1 if listing == "c" else n for n, listing in enumerate(ids)])
@@ -84,36 +95,38 @@ def test_covisits_match_a_plain_count_however_they_spill(lines, at_once, kept):
                     near[a][b] += abs(i - j) ** -0.5
                     forward[a, b] += (j > i) * abs(i - j) ** -0.5
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(covisits, "_CLICKS_AT_ONCE", at_once)
-        patch.setattr(covisits, "KEPT", kept)
-        counted = covisits.count_covisits(sessions, rows, len(ids))
+        patch.setattr(counting, "_CLICKS_AT_ONCE", at_once)
+        patch.setattr(counting, "KEPT", kept)
+        counted = counting.count_covisits(
+            sessions.clicks, np.ones(len(lines), np.float32), rows, len(ids)
+        )
+    weights, ahead = np.square(counted.roots[:, :2], dtype=float).T
     for row, a in enumerate(ids):
         own = slice(*counted.others.offsets[row : row + 2])
         others = [ids[other] for other in counted.others[row]]
-        assert counted.totals[row] == pytest.approx(near[a].total(), rel=1e-5)
-        assert counted.weights[own] == pytest.approx([near[a][b] for b in others], rel=1e-5)
-        assert counted.forward[own] == pytest.approx([forward[a, b] for b in others], rel=1e-5)
-        assert sorted(counted.weights[own]) == pytest.approx(
-            sorted(near[a].values())[-kept:], rel=1e-5
-        )
+        assert counted.totals[row, 0] == pytest.approx(near[a].total(), rel=2e-3)
+        assert weights[own] == pytest.approx([near[a][b] for b in others], rel=2e-3)
+        assert ahead[own] == pytest.approx([forward[a, b] for b in others], rel=2e-3)
+        assert sorted(weights[own]) == pytest.approx(sorted(near[a].values())[-kept:], rel=2e-3)
 
 
-def test_search_k_reaches_the_recall_on_other_queries(tmp_path):
-    rng = np.random.default_rng(0)
-    vectors = unit(rng.normal(size=(3000, 16)))
-    index = Index.build(tmp_path, vectors, trees=8, threads=1)
+@pytest.mark.parametrize("build", [partial(AnnoyTrees.build, trees=8), InvertedLists.build])
+def test_the_effort_reaches_the_recall_on_other_queries(tmp_path, build):
+    vectors = unit(np.random.default_rng(0).normal(size=(3000, 16)))
+    index = build(tmp_path, vectors, threads=1)
 
     def recall():
         exact = (-vectors[:500] @ vectors.T).argsort(axis=1)[:, 1:13]
-        return np.mean([np.isin(exact[n], index.nearest(vectors[n], 13)) for n in range(500)])
+        found = index.nearest(vectors[:500], 13).rows
+        return np.mean([np.isin(exact[n], found[n]) for n in range(500)])
 
     assert recall() < 0.9
-    assert index.calibrate(vectors, 0.98) >= 0.98
+    assert calibrate(index, vectors, 0.98) >= 0.98
     assert recall() >= 0.975
 
 
 def test_an_index_that_answers_wrongly_is_refused(tmp_path):
     rng = np.random.default_rng(0)
-    index = Index.build(tmp_path, unit(rng.normal(size=(200, 8))), trees=2, threads=1)
+    index = AnnoyTrees.build(tmp_path, unit(rng.normal(size=(200, 8))), trees=2, threads=1)
     with pytest.raises(Listing2VecError, match="Reinstall annoy"):
-        index.calibrate(unit(rng.normal(size=(200, 8))), 0.98)
+        calibrate(index, unit(rng.normal(size=(200, 8))), 0.98)

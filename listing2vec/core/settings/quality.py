@@ -1,26 +1,40 @@
 """Settings for retrieval, evaluation and the gate."""
 
+from typing import Literal
+
 from pydantic import Field, PositiveInt
 
 from listing2vec.core.settings.section import Section
 
 
 class RetrievalSettings(Section):
+    ranker: bool = True
+    """Fit a ranker, and keep it if it beats the simple score. The paper preset never does."""
+    candidates: int = Field(100, ge=20, le=1000)
+    """Listings that the ranker scores for a query. The simple score orders the rest."""
+    new_days: float = Field(14, ge=0, le=36_500)
+    """A listing without clicks is no longer new once it has been listed for this long."""
     neighbours: PositiveInt = 32
-    """Neighbours computed ahead for each listing. A larger k is answered by a live search."""
-    any_market_table: bool = False
-    """Also compute neighbours across markets ahead: faster to serve, slower to publish."""
+    """Without a ranker: neighbours computed ahead. A larger k is answered by a live search."""
+    any_market_table: bool = True
+    """Without a ranker: also compute neighbours across markets ahead."""
+    table_listings: PositiveInt = 1_000_000
+    """Neighbours are computed ahead for this many of the most clicked listings, others' live."""
+    engine: Literal["auto", "faiss", "annoy"] = "auto"
+    """What searches a large catalogue. `auto` scans a small one, and otherwise uses FAISS."""
     scan_limit: PositiveInt = 100_000
-    """Up to this many eligible listings are scanned exactly; past it, Annoy finds candidates."""
-    trees: PositiveInt = 16
-    """Trees in the Annoy index."""
+    """Up to this many eligible listings are scanned exactly; past it, the engine searches."""
+    trees: PositiveInt | None = None
+    """Trees in the Annoy index: 16, or 4 for over a million listings that it does not serve."""
     recall: float = Field(0.98, gt=0, le=1)
-    """Recall@12 against exact search that Annoy's `search_k` is chosen to reach."""
+    """Recall@12 against exact search that the engine's effort is chosen to reach."""
 
 
 class EvaluationSettings(Section):
-    holdout: float = Field(0.1, ge=0, le=0.5)
-    """Share of the latest sessions held out. 0 skips evaluation, and trains only once."""
+    holdout: float = Field(0.2, ge=0, le=0.5)
+    """Largest share of the latest sessions held out. 0 skips evaluation, and trains only once."""
+    holdout_hours: float = Field(24, gt=0, le=100_000)
+    """The period that is held out, if it has 20,000 sessions: how long a version is served."""
     max_cases: PositiveInt = 10_000
     """Most next-click cases scored for each task."""
     k: PositiveInt = 20

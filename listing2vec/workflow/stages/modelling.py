@@ -2,6 +2,8 @@
 
 import logging
 
+import pyarrow as pa
+
 from listing2vec.core import columns as c
 from listing2vec.core.catalogue import aligned, codes
 from listing2vec.core.embeddings import Embeddings
@@ -9,54 +11,90 @@ from listing2vec.core.sessions import Sessions
 from listing2vec.evaluation.evaluate import evaluate as assess
 from listing2vec.evaluation.holdout import training_part
 from listing2vec.features.types import train_types
-from listing2vec.retrieval.build import build
+from listing2vec.indexing.build import build
+from listing2vec.indexing.catalogues import with_first_seen
+from listing2vec.indexing.rebuild import FINAL_VECTORS, TRIAL_VECTORS
 from listing2vec.training.loop import train as train_vectors
 from listing2vec.workflow.stages.state import Run
+from listing2vec.workflow.starts import final_start, trial_start
 
 logger = logging.getLogger(__name__)
 
 
 def trial(run: Run) -> None:
     """Train without the held-out sessions."""
-    if part := training_part(run.sessions(), run.settings.evaluation):
-        _train(run, part, "trial")
+    sessions = run.sessions()
+    if part := _training_part(run, sessions):
+        start = trial_start(run.rival, sessions, part, run.settings.train)
+        _train(run, part, "trial", start and start.vectors)
     else:
         logger.warning("No sessions can be held out, so this version is not evaluated.")
 
 
 def evaluate(run: Run) -> None:
-    if run.path("trial").exists():
-        trained = Embeddings.open(run.path("trial"))
-        work = run.workspace.emptied("evaluation")
+    sessions = run.sessions()
+    if part := _training_part(run, sessions):
+        start = trial_start(run.rival, sessions, part, run.settings.train)
         run.journal.assessment = assess(
-            run.sessions(), trained, run.catalogue(), run.settings, served=run.rival, work=work
+            sessions,
+            Embeddings.open(run.path("trial")),
+            _catalogue(run),
+            run.settings,
+            served=run.rival,
+            seen_until=start and start.seen_until,
+            as_of=run.cutoff,
+            work=run.workspace.emptied("evaluation"),
         )
 
 
 def train(run: Run) -> None:
-    _train(run, run.sessions(), "trained")
+    sessions = run.sessions()
+    start, reason = final_start(run.rival, sessions, run.settings.train)
+    if reason and run.served:
+        logger.info("Training from scratch: %s.", "this is a backfill" if run.backfill else reason)
+    _train(run, sessions, "trained", start)
 
 
 def index(run: Run) -> None:
     trained, assessment = Embeddings.open(run.path("trained")), run.journal.assessment
+    draft = run.workspace.emptied(run.draft.name)
     run.journal.retrieval = build(
-        run.workspace.emptied(run.draft.name),
+        draft,
         trained,
         run.sessions(),
-        run.catalogue(),
+        _catalogue(run),
         run.settings,
-        blend=assessment.blend if assessment else None,
+        recipe=assessment.recipe if assessment else None,
+        as_of=run.cutoff,
         device=trained.summary.device,
     )
+    trained.save(draft, FINAL_VECTORS)
+    if assessment and assessment.metrics.trained_until:
+        Embeddings.open(run.path("trial")).save(draft, TRIAL_VECTORS)
 
 
 def types(run: Run) -> None:
-    work = run.workspace.emptied("types")
-    train_types(run.draft, run.journal.events, run.catalogue(), run.job.users, run.settings, work)
+    work, previous = run.workspace.emptied("types"), run.rival.base_folder if run.rival else None
+    events, users = run.journal.events, run.job.users
+    train_types(run.draft, events, run.catalogue(), users, run.settings, work, previous)
 
 
-def _train(run: Run, sessions: Sessions, name: str) -> None:
+def _training_part(run: Run, sessions: Sessions) -> Sessions | None:
+    served_until = run.rival.manifest.cutoff if run.rival else None
+    return training_part(sessions, run.settings.evaluation, served_until)
+
+
+def _catalogue(run: Run) -> pa.Table:
+    """With when each listing first entered a version."""
+    if run.rival is None:
+        return run.catalogue()
+    return with_first_seen(run.catalogue(), run.rival.listings, run.rival.as_of)
+
+
+def _train(run: Run, sessions: Sessions, name: str, start: Embeddings | None) -> None:
     markets = codes(aligned(run.catalogue(), sessions.listing_ids)[c.MARKET])
     checkpoint = run.path(f"{name}-checkpoint.npz")
-    trained = train_vectors(sessions, markets, run.settings.train, checkpoint=checkpoint)
+    trained = train_vectors(
+        sessions, markets, run.settings.train, checkpoint=checkpoint, start=start
+    )
     trained.save(run.workspace.emptied(name))

@@ -7,6 +7,7 @@ from listing2vec.core.embeddings import Embeddings
 from listing2vec.evaluation.drift import neighbours_kept
 from listing2vec.evaluation.gate import judge
 from listing2vec.report import write_report
+from listing2vec.retrieval.components import Components
 from listing2vec.store.manifest import Manifest, version_name
 from listing2vec.workflow.stages.state import Run
 
@@ -39,7 +40,8 @@ def gate(run: Run) -> None:
         retrieval=journal.retrieval,
         metrics=journal.assessment.metrics if journal.assessment else None,
         verdict=verdict,
-        neighbours_kept=neighbours_kept(run.draft, rival.folder) if rival else None,
+        neighbours_kept=rival
+        and neighbours_kept(Components.open(run.draft).retriever(), rival.retriever),
     )
 
 

@@ -1,0 +1,249 @@
+"""How each kind of attribute becomes numbers: one encoder for each kind.
+
+An encoder gives two things for a listing. Its *features* are a sparse block of unit length, from
+which a regression predicts the listing's vector. Its *profile* is a short array that is kept in
+the version, from which `compare` gives the ranker's terms for a pair of listings.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, ClassVar, Final, NamedTuple, Protocol, Self
+from zlib import crc32
+
+import numpy as np
+from numpy.typing import NDArray
+
+from listing2vec.content.tokens import grid_cells, words
+from listing2vec.core.arrays import Floats, Ints, find, unit
+
+Values = Sequence[Any]
+"""One attribute of several listings, with None where it is unknown."""
+Profile = NDArray[Any]
+
+EARTH_RADIUS_KM: Final = 6371.0
+_MOST_TOKENS = 50_000
+"""An attribute's vocabulary is its commonest tokens. Any other counts as occurring once."""
+_TOKENS_KEPT = 32
+"""Of a text or a list, the tokens with the largest weights."""
+_TOKEN_BUCKETS = 1 << 15
+"""Profiles hold hashed tokens. Two titles of ten words share a false one 0.3% of the time."""
+_BINS = 8
+_QUANTILES = 256
+_COMPONENTS = 64
+"""A user's vector is cut down to this many principal components."""
+
+
+class Encoded(NamedTuple):
+    """A line for each listing. Features are padded with the value zero."""
+
+    columns: Ints
+    values: Floats
+    profile: Profile
+
+
+class Encoder(Protocol):
+    """A dataclass of arrays, which are saved under the names of its fields."""
+
+    @classmethod
+    def fit(cls, values: Values) -> Self: ...
+
+    @property
+    def width(self) -> int:
+        """How many features it has."""
+
+    def encode(self, values: Values) -> Encoded: ...
+
+    def compare(self, queries: Profile, candidates: Profile) -> dict[str, Floats]:
+        """Terms by name, from profiles shaped (queries, ...) and (queries, candidates, ...)."""
+
+
+@dataclass(frozen=True)
+class LabelsEncoder:
+    """TF-IDF over a listing's set of tokens."""
+
+    hashes: NDArray[np.uint32]
+    """The vocabulary, sorted. Its last entry stands for every token that it lacks."""
+    idf: Floats
+    longest: NDArray[np.int64]
+    """How many tokens a listing keeps."""
+
+    @staticmethod
+    def tokens(value: Any) -> Sequence[str]:
+        return [str(one) for one in value if one is not None]
+
+    @classmethod
+    def fit(cls, values: Values) -> Self:
+        hashed = cls._hashed(values)
+        hashes, counts = np.unique(np.fromiter(chain(*hashed), np.uint32), return_counts=True)
+        common = np.sort((-counts).argsort(kind="stable")[:_MOST_TOKENS])
+        common = common[counts[common] > 1]
+        idf = 1 + np.log((1 + len(values)) / (1 + np.append(counts[common], 1)))
+        longest = np.clip(max(map(len, hashed)), 1, _TOKENS_KEPT)
+        hashes = np.append(hashes[common], np.iinfo(np.uint32).max).astype(np.uint32)
+        return cls(hashes, idf.astype(np.float32), np.asarray(longest))
+
+    @property
+    def width(self) -> int:
+        return len(self.hashes)
+
+    def encode(self, values: Values) -> Encoded:
+        hashed = self._hashed(values)
+        longest = max(int(self.longest), *map(len, hashed))
+        hashes = np.array([one + [0] * (longest - len(one)) for one in hashed], np.uint32)
+        columns, known = find(self.hashes, hashes)
+        columns[~known] = self.width - 1
+        weights = self.idf.take(columns) * (hashes > 0)
+        if longest > self.longest:
+            kept = (-weights).argsort(kind="stable")[:, : int(self.longest)]
+            cells = np.arange(len(kept))[:, None], kept
+            hashes, columns, weights = hashes[cells], columns[cells], weights[cells]
+        weights = unit(weights)
+        return Encoded(columns, weights, self._profile(values, hashes, weights))
+
+    def compare(self, queries: Profile, candidates: Profile) -> dict[str, Floats]:
+        """The cosine. Each query's weights are spread over a line that has every bucket."""
+        lines = np.arange(0, len(queries) * _TOKEN_BUCKETS, _TOKEN_BUCKETS)[:, None]
+        spread = np.zeros(len(queries) * _TOKEN_BUCKETS, np.uint8)
+        spread[queries[:, 0] + lines] = queries[:, 1]
+        shared = spread.take(candidates[:, :, 0] + lines[:, None]).astype(np.float32)
+        cosine = np.vecdot(shared, candidates[:, :, 1].astype(np.float32)) / 255**2
+        return {"cosine": cosine, "root_cosine": np.sqrt(cosine)}
+
+    def _profile(self, values: Values, hashes: Ints, weights: Floats) -> Profile:
+        """Each token's bucket, and its weight from 0 to 255."""
+        return np.stack([hashes % _TOKEN_BUCKETS, (weights * 255).round()], 1).astype(np.uint16)
+
+    @classmethod
+    def _hashed(cls, values: Values) -> list[list[int]]:
+        """The checksums of each value's distinct tokens. Zero is left for padding."""
+        return [
+            []
+            if value is None
+            else [crc32(t.encode(errors="replace")) or 1 for t in dict.fromkeys(cls.tokens(value))]
+            for value in values
+        ]
+
+
+class TextEncoder(LabelsEncoder):
+    tokens = staticmethod(words)  # type: ignore[assignment]
+
+
+class LabelEncoder(LabelsEncoder):
+    """One token, so a pair either shares it or does not. Sharing a rare one says more."""
+
+    @staticmethod
+    def tokens(value: Any) -> Sequence[str]:
+        return [str(value)]
+
+    def compare(self, queries: Profile, candidates: Profile) -> dict[str, Floats]:
+        columns, known = find(self.hashes, queries)
+        rarity = self.idf.take(np.where(known, columns, -1)) * (queries > 0)
+        return {"same": (candidates == queries[:, None]) * np.sqrt(rarity)[:, None]}
+
+    def _profile(self, values: Values, hashes: Ints, weights: Floats) -> Profile:
+        return hashes[:, 0]
+
+
+class PlaceEncoder(LabelsEncoder):
+    """A latitude and longitude, whose tokens are cells of the map."""
+
+    tokens = staticmethod(grid_cells)  # type: ignore[assignment]
+
+    def compare(self, queries: Profile, candidates: Profile) -> dict[str, Floats]:
+        apart = candidates - queries[:, None]
+        km = EARTH_RADIUS_KM * np.sqrt(np.vecdot(apart, apart))
+        # `fmax` turns the NaN of an unknown place into zero, as for a very distant one.
+        return {
+            "nearness": np.fmax(1 - np.log1p(km) / np.log1p(2 * EARTH_RADIUS_KM), 0),
+            "walkable": np.fmax(1 / (1 + km), 0),
+        }
+
+    def _profile(self, values: Values, hashes: Ints, weights: Floats) -> Profile:
+        degrees = np.array([(np.nan, np.nan) if one is None else one for one in values])
+        return on_globe(degrees[:, 0], degrees[:, 1]).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class NumberEncoder:
+    """A number counts by its rank in the catalogue, so its unit and its outliers do not matter."""
+
+    knots: Floats
+    ranks: Floats
+    """From 0 to 1, at each knot."""
+    _BIN_CENTRES: ClassVar = np.linspace(0, 1, _BINS, dtype=np.float32)
+
+    @classmethod
+    def fit(cls, values: Values) -> Self:
+        quantiles = np.nanquantile(np.array(values, float), np.linspace(0, 1, _QUANTILES))
+        knots, first, counts = np.unique(quantiles, return_index=True, return_counts=True)
+        return cls(knots, (first + (counts - 1) / 2) / (_QUANTILES - 1))
+
+    @property
+    def width(self) -> int:
+        return _BINS
+
+    def encode(self, values: Values) -> Encoded:
+        """Each number is shared between the two nearest bins."""
+        numbers = np.array(values, float)
+        ranks = np.interp(numbers, self.knots, self.ranks).astype(np.float32)
+        ranks[np.isnan(numbers)] = np.nan
+        shares = np.fmax(1 - abs(ranks[:, None] - self._BIN_CENTRES) * (_BINS - 1), 0)
+        return Encoded(np.broadcast_to(np.arange(_BINS), shares.shape), unit(shares), ranks)
+
+    def compare(self, queries: Profile, candidates: Profile) -> dict[str, Floats]:
+        gap = candidates - queries[:, None]
+        # `fmax` turns the NaN of an unknown number into zero.
+        return {"closeness": np.fmax(1 - np.sqrt(abs(gap)), 0), "higher": np.fmax(gap, 0)}
+
+
+@dataclass(frozen=True)
+class VectorEncoder:
+    """The user's own vectors, centred, since those of pretrained models all point one way."""
+
+    mean: Floats
+    components: Floats
+
+    @classmethod
+    def fit(cls, values: Values) -> Self:
+        known = [one for one in values if one is not None]
+        sample = unit(np.array(known[:: 1 + len(known) // 20_000], np.float32))
+        centred = sample - sample.mean(axis=0)
+        _, axes = np.linalg.eigh(centred.T @ centred)
+        return cls(sample.mean(axis=0), np.ascontiguousarray(axes[:, -_COMPONENTS:]))
+
+    @property
+    def width(self) -> int:
+        return int(self.components.shape[1])
+
+    def encode(self, values: Values) -> Encoded:
+        projected = np.zeros((len(values), self.width), np.float32)
+        # A vector of another length is from another model, and counts as unknown.
+        known = [n for n, v in enumerate(values) if v is not None and len(v) == len(self.mean)]
+        if known:
+            vectors = unit(np.array([values[n] for n in known], np.float32))
+            projected[known] = unit((vectors - self.mean) @ self.components)
+        columns = np.broadcast_to(np.arange(self.width), projected.shape)
+        return Encoded(columns, projected, projected)
+
+    def compare(self, queries: Profile, candidates: Profile) -> dict[str, Floats]:
+        return {"cosine": np.vecdot(candidates, queries[:, None])}
+
+
+ENCODERS: Final[Mapping[str, type[Encoder]]] = {
+    "label": LabelEncoder,
+    "flag": LabelEncoder,
+    "labels": LabelsEncoder,
+    "text": TextEncoder,
+    "number": NumberEncoder,
+    "vector": VectorEncoder,
+    "place": PlaceEncoder,
+}
+"""By kind of attribute. `place` is the latitude and the longitude together."""
+
+
+def on_globe(latitudes: Any, longitudes: Any) -> Floats:
+    """Points on the unit sphere, from degrees."""
+    latitudes, longitudes = np.radians(latitudes), np.radians(longitudes)
+    ring = np.cos(latitudes)
+    return np.stack([ring * np.cos(longitudes), ring * np.sin(longitudes), np.sin(latitudes)], -1)

@@ -1,0 +1,84 @@
+"""What a model is compared with: cosine alone, co-visit counts, popularity, and content alone."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from listing2vec.content.regression import feature_matrix
+from listing2vec.core.arrays import Ints
+from listing2vec.core.quality import Ranker
+from listing2vec.indexing.assembly import simple_score
+from listing2vec.indexing.signals import Signals
+from listing2vec.ranking.terms import ACTIVITY, STATS
+from listing2vec.retrieval.blend import Blend
+from listing2vec.retrieval.components import Components
+from listing2vec.retrieval.exact import Found, Queries, Ranked
+from listing2vec.retrieval.filters import Eligible
+from listing2vec.retrieval.retriever import Retriever
+from listing2vec.retrieval.search import Search
+
+COUNTING: dict[Ranker, Blend] = {
+    "covisits": Blend(cosine=0, link={"share": 1}, listing={"popularity": 1e-6}),
+    "popularity": Blend(cosine=0, listing={"popularity": 1}),
+}
+"""The baselines that use no vectors. They have many ties, which do not count against them."""
+_CONTENT_CELLS = 1 << 23
+
+
+def baselines(model: Components, signals: Signals) -> dict[Ranker, Retriever]:
+    """Each ranks the model's own listings."""
+    retriever, size = model.retriever(), len(model.listings)
+    rankers: dict[Ranker, Retriever] = {"cosine": retriever.by_cosine()}
+    stats = np.pad(signals.activity, [(0, 0), (0, len(STATS) - len(ACTIVITY))])
+    for name, blend in COUNTING.items():
+        scorer = simple_score(model.listings, stats, signals, blend)
+        scorer = replace(scorer, vectors=np.zeros((size, 1), np.float32))
+        search = _SearchWithoutVectors(scorer.vectors, scorer.prior)
+        rankers[name] = replace(retriever.scored_by(scorer), search=search)
+    return rankers
+
+
+@dataclass(frozen=True)
+class _SearchWithoutVectors(Search):
+    """Only a listing with a bonus, or one of the highest priors, can be among the best."""
+
+    def many(self, queries: Queries, eligible: Eligible, k: int) -> Found:
+        rows = eligible.rows()
+        barred = np.bincount(queries.owners[queries.bonuses == -np.inf]).max(initial=0)
+        if len(rows) > k + barred:
+            rows = rows[self.prior[rows].argpartition(-k - barred)[-k - barred :]]
+        return self.scored(queries, np.broadcast_to(rows, (len(queries), len(rows))), eligible, k)
+
+    def one(self, query: Queries, eligible: Eligible, k: int) -> Ranked:
+        return self.many(query, eligible, k).line(0)
+
+
+class ContentAlone:
+    """Ranks by how alike the attributes are, each attribute counting equally, with no clicks."""
+
+    def __init__(self, model: Components) -> None:
+        assert model.content
+        self._listings = model.listings
+        self._features = feature_matrix(model.listings.table, model.content.encoders)
+
+    def similar(self, rows: Ints, k: int, same_market: bool) -> Found:
+        found = Found.nothing(len(rows), k)
+        markets = self._listings.markets[rows] if same_market else np.full(len(rows), -1)
+        for market in np.unique(markets).tolist():
+            lines, others = (
+                np.flatnonzero(markets == market),
+                Eligible(self._listings, market).rows(),
+            )
+            features = csr_array(self._features[others])
+            widest = max(features.shape)
+            for block in np.array_split(lines, 1 + len(lines) * widest // _CONTENT_CELLS):
+                scores = (features @ self._features[rows[block]].toarray().T).T
+                scores[others == rows[block, None]] = -np.inf
+                best = (
+                    scores.argpartition(-min(k, len(others)))[:, -k:]
+                    if len(others)
+                    else others[None]
+                )
+                found.put(block, Found(others[best], np.take_along_axis(scores, best, 1)).best(k))
+        return found

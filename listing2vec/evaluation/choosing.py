@@ -1,0 +1,86 @@
+"""What a run chooses on held-out visitors: how new listings get vectors, and its ranker."""
+
+import logging
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+
+from listing2vec.core.arrays import Floats, Ints
+from listing2vec.core.cases import Cases
+from listing2vec.evaluation.holdout import HeldOut
+from listing2vec.evaluation.metrics import Answers, estimate
+from listing2vec.evaluation.trial import Trial
+from listing2vec.indexing.assembly import Recipe, assemble
+from listing2vec.indexing.learning import with_ranker
+from listing2vec.retrieval.components import Components
+from listing2vec.retrieval.nearby import RULE_ATTRIBUTES
+
+logger = logging.getLogger(__name__)
+
+_FITTING_CASES = 30_000
+_CHOOSING_CASES = 3000
+_NEW_LISTING_CASES = 1000
+
+
+def choose(
+    trial: Trial,
+    held: HeldOut,
+    asked: Ints,
+    work: Path | None = None,
+    without: Collection[str] = (),
+) -> tuple[Recipe, Components]:
+    """The recipe, and the trial model that it gives, ready to answer for the rows `asked`."""
+    recipe, options = Recipe.default(trial.settings), trial.settings.retrieval
+    if not recipe.content:
+        return recipe, trial.model(recipe, work)
+    if _paper_rule_is_better(trial, recipe, held.part("fitting")):
+        logger.info(
+            "New listings get their vectors by the paper's rule, which predicts better here."
+        )
+        recipe = recipe.model_copy(update={"content_vectors": False})
+    simple = trial.model(recipe, work)
+    if not options.ranker:
+        return recipe, simple
+
+    def cases(purpose: str, task: str, most: int) -> Cases:
+        return held.part(purpose).cases(task, most).in_rows(trial.rows)  # type: ignore[arg-type]
+
+    judged = [cases("choosing", task, _CHOOSING_CASES) for task in ("similar", "history")]
+    fitting = [cases("fitting", task, _FITTING_CASES) for task in ("similar", "revisit")]
+    asked = np.concatenate([asked, *(one.histories.flat for one in judged)])
+    ranked = with_ranker(simple, fitting[0], fitting[1], asked, options.candidates, without)
+    if ranked is None:
+        logger.info("Too few clicks are held out to fit a ranker, so the simple score ranks.")
+        return recipe, simple
+    k = trial.settings.evaluation.k
+    if sum((_ndcg(ranked, one, k) - _ndcg(simple, one, k)).sum() for one in judged) <= 0:
+        logger.info("The simple score ranks, as it did better than the learned ranker.")
+        return recipe, simple
+    return recipe.model_copy(update={"ranker": ranked.ranker}), ranked
+
+
+def _paper_rule_is_better(trial: Trial, recipe: Recipe, held: HeldOut) -> bool:
+    """Beyond noise, on moves from and to hidden listings."""
+    content, table = trial.evidence.content, trial.evidence.table
+    # With nothing but a market, both give the market's mean.
+    if not content or all(table[name].null_count == len(table) for name in RULE_ATTRIBUTES[1:]):
+        return False
+    cases = held.cases("similar", _FITTING_CASES).in_rows(trial.rows).answerable()
+    touching = trial.hidden[cases.last] | trial.hidden[cases.targets]
+    cases = cases.where(np.flatnonzero(touching)[:_NEW_LISTING_CASES])
+    if not len(cases):
+        return False
+    by_rule = recipe.model_copy(update={"content_vectors": False})
+    k = trial.settings.evaluation.k
+    rule, predicted = (
+        Answers.to(cases, assemble(trial.evidence, one).retriever().by_cosine(), k, True).ndcg
+        for one in (by_rule, recipe)
+    )
+    return estimate(rule - predicted, cases.visitors).low > 0
+
+
+def _ndcg(model: Components, cases: Cases, k: int) -> Floats:
+    """Within the market and across markets, summed."""
+    retriever = model.retriever()
+    return np.add(*(Answers.to(cases, retriever, k, scope).ndcg for scope in (True, False)))

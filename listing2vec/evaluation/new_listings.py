@@ -1,0 +1,75 @@
+"""How well a model serves new listings, as queries and as answers."""
+
+import numpy as np
+
+from listing2vec.core.arrays import Bools
+from listing2vec.core.cases import Cases
+from listing2vec.core.quality import ColdStartScore, Move, MoveScore, NewListings, Scope
+from listing2vec.evaluation.baselines import ContentAlone
+from listing2vec.evaluation.metrics import Answers, estimate
+from listing2vec.retrieval.components import Components
+from listing2vec.retrieval.retriever import Retriever
+
+_CASES_A_MOVE = 2000
+_CONTENT_CELLS = 5e7
+"""Cases times listings that the content baseline may score across markets, for one kind of move."""
+_FEWEST_CASES = 200
+
+
+def score_new_listings(model: Components, cases: Cases, k: int) -> NewListings | None:
+    """`similar` cases by whether they start from a new listing or lead to one."""
+    cases, listings, retriever = cases.answerable(), model.listings, model.retriever()
+    new = listings.new & listings.active
+    if not new.any() or not len(cases):
+        return None
+    content = ContentAlone(model) if model.content else None
+    scopes: dict[Scope, int] = {"same_market": _CASES_A_MOVE}
+    if listings.markets.max() >= 0:
+        scopes["any_market"] = _CASES_A_MOVE
+    widest = "any_market" if "any_market" in scopes else "same_market"
+    scopes[widest] = int(np.clip(_CONTENT_CELLS / len(listings), _FEWEST_CASES, _CASES_A_MOVE))  # type: ignore[index]
+    scores = []
+    for scope, most in scopes.items():
+        for move, chosen in _moves(cases, listings.new).items():
+            some, same_market = cases.where(np.flatnonzero(chosen)[:most]), scope == "same_market"
+            if not len(some):
+                continue
+            hits, content_hr = Answers.to(some, retriever, k, same_market).hr, None
+            if content:
+                found = content.similar(some.histories.flat, k + 1, same_market)
+                alone = Answers.within(found, some.targets, k, baseline=True).hr
+                content_hr = estimate(alone, some.visitors)
+            hr = estimate(hits, some.visitors)
+            scores.append(
+                MoveScore(move=move, scope=scope, cases=len(some), hr=hr, content_hr=content_hr)
+            )
+    shown = Answers.to(cases.where(slice(_CASES_A_MOVE)), retriever, k, True).rows
+    return NewListings(
+        scores=scores,
+        share_of_listings=new.sum() / listings.active.sum(),
+        share_of_clicks=listings.new[cases.targets].mean(),
+        share_of_places=new[shown[shown >= 0]].sum() / max(1, (shown >= 0).sum()),
+    )
+
+
+def cold_start_score(
+    found: NewListings | None, cases: Cases, popularity: Retriever, k: int
+) -> ColdStartScore | None:
+    """The same-market HR from new listings, beside that from old ones and that of popularity."""
+    by_move = {s.move: s for s in found.scores if s.scope == "same_market"} if found else {}
+    if not {"old", "from_new"} <= by_move.keys():
+        return None
+    cases = cases.answerable()
+    cases = cases.where(popularity.listings.new[cases.last]).where(slice(by_move["from_new"].cases))
+    popular = Answers.to(cases, popularity, k, True, baseline=True).hr
+    return ColdStartScore(
+        cases=len(cases),
+        hr=by_move["from_new"].hr,
+        trained_hr=by_move["old"].hr,
+        popularity_hr=estimate(popular, cases.visitors),
+    )
+
+
+def _moves(cases: Cases, new: Bools) -> dict[Move, Bools]:
+    from_new, to_new = new[cases.last], new[cases.targets]
+    return {"old": ~from_new & ~to_new, "from_new": from_new, "to_new": to_new & ~from_new}

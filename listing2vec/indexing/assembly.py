@@ -1,0 +1,159 @@
+"""The one constructor of a model, whether it is to be evaluated or served."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from listing2vec.content.model import ContentModel, Described
+from listing2vec.content.regression import fit_content
+from listing2vec.core import columns as c
+from listing2vec.core.arrays import Floats, Ints, Ragged, unit
+from listing2vec.core.attributes import Kind
+from listing2vec.core.catalogue import rows_among
+from listing2vec.core.embeddings import Embeddings
+from listing2vec.core.errors import InputError, TrainingError
+from listing2vec.core.record import Record
+from listing2vec.core.sessions import Sessions
+from listing2vec.core.settings import Settings
+from listing2vec.indexing.catalogues import conformed, dated
+from listing2vec.indexing.rows import prior_of, with_sources
+from listing2vec.indexing.signals import Signals
+from listing2vec.ranking.network import Ranker
+from listing2vec.retrieval.blend import DEFAULT_BLEND, PLAIN_COSINE, Blend
+from listing2vec.retrieval.cold_start import ColdStart, content_profiles, predicted_vectors
+from listing2vec.retrieval.components import Components
+from listing2vec.retrieval.listings import Listings, joined
+from listing2vec.retrieval.nearby import Nearby
+from listing2vec.retrieval.score import Scorer, weighted
+
+_CLICKS_TO_HALFWAY = 3
+"""With so many clicks, a listing's vector is halfway from its predicted one to its trained one."""
+
+
+class Recipe(Record):
+    """What a run chose on held-out sessions, and builds its version by."""
+
+    blend: Blend
+    content: bool = False
+    """Fit a content model."""
+    content_vectors: bool = False
+    """Take new listings' vectors from it, rather than by the paper's rule."""
+    ranker: Ranker | None = None
+
+    @classmethod
+    def default(cls, settings: Settings) -> Self:
+        """Before anything is chosen, and for a log that is too small to choose on."""
+        if settings.train.preset == "paper":
+            return cls(blend=PLAIN_COSINE)
+        return cls(blend=DEFAULT_BLEND, content=True, content_vectors=True)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that a training, its sessions and the catalogue say, in the order of a version's rows."""
+
+    table: pa.Table
+    kinds: Mapping[str, Kind]
+    as_of: datetime
+    rows: Ints
+    """The row of each of the sessions' rows, or -1."""
+    trained_rows: Ints
+    smoothed: Floats
+    """Unit vectors of the trained rows, and zero for the others."""
+    signals: Signals
+    content: ContentModel | None
+
+    @classmethod
+    def gather(
+        cls,
+        trained: Embeddings,
+        sessions: Sessions,
+        catalogue: pa.Table,
+        settings: Settings,
+        recipe: Recipe,
+        as_of: datetime | None = None,
+        hidden: list[str] | None = None,
+    ) -> Self:
+        """The `hidden` listings become new ones: their clicks and vectors are left out."""
+        kinds, as_of = settings.listings.kinds, as_of or datetime.now(UTC)
+        table = conformed(joined(catalogue, trained.listing_ids), kinds)
+        ids = table[c.LISTING_ID]
+        shown = rows_among(ids, hidden or []) < 0
+        own, rows = rows_among(trained.listing_ids, ids), rows_among(sessions.listing_ids, ids)
+        raw = np.zeros((len(table), trained.vectors.shape[1]), np.float32)
+        raw[own] = _checked(trained.vectors)
+        raw[~shown] = 0
+        signals = Signals.count(sessions, np.where(shown[rows], rows, -1), len(table))
+        table = dated(table, signals.clicks, as_of, settings.retrieval.new_days)
+        new = table[c.NEW].to_numpy(zero_copy_only=False) | ~shown
+        table = table.drop_columns(c.NEW).append_column(c.NEW, [new])
+
+        trained_rows = np.sort(own[shown[own]])
+        smoothed, content = signals.smoothed(unit(raw), recipe.blend.smoothing), None
+        if recipe.content:
+            weights = np.log1p(np.maximum(signals.clicks[trained_rows], 1))
+            targets = [smoothed, signals.activity]
+            content = fit_content(table, kinds, trained_rows, targets, weights)
+        return cls(table, kinds, as_of, rows, trained_rows, smoothed, signals, content)
+
+    @cached_property
+    def described(self) -> Described | None:
+        return self.content.describe(self.table) if self.content else None
+
+
+def assemble(evidence: Evidence, recipe: Recipe) -> Components:
+    """A model without an index or tables."""
+    trained, signals, described = evidence.trained_rows, evidence.signals, evidence.described
+    content_vectors = recipe.content_vectors and described is not None
+    untrained = np.setdiff1d(np.arange(len(evidence.table)), trained, assume_unique=True)
+    vectors = evidence.smoothed.copy()
+    if described and content_vectors:
+        clicks = np.maximum(signals.clicks, 1, dtype=np.float32)[:, None]
+        vectors *= clicks / _CLICKS_TO_HALFWAY
+        vectors += predicted_vectors(described)
+        vectors = unit(vectors)
+    profiles = {
+        "vectors": vectors,
+        "stats": np.column_stack([signals.activity, np.zeros(len(vectors), np.float32)]),
+        "totals": np.sqrt(signals.covisits.totals),
+    }
+
+    donors = Listings(with_sources(evidence.table, untrained, [""] * len(untrained)), vectors)
+    cold_start = ColdStart(Nearby(donors), evidence.content, content_vectors)
+    some = described and described.take(untrained)
+    cold, sources = cold_start.profiles(evidence.table.take(untrained), some)
+    for name, array in profiles.items():
+        array[untrained] = cold[name]
+    listings = Listings(with_sources(evidence.table, untrained, sources), vectors, evidence.kinds)
+    if not listings.active.any():
+        raise InputError("Every listing is inactive. Check the catalogue's `active` column.")
+    return Components(
+        listings,
+        simple_score(listings, profiles["stats"], signals, recipe.blend),
+        evidence.content,
+        content_vectors,
+        recipe.ranker,
+        profiles | content_profiles(described),
+        signals.covisits,
+    )
+
+
+def simple_score(listings: Listings, stats: Floats, signals: Signals, blend: Blend) -> Scorer:
+    prior = prior_of(stats, listings.dormant, blend)
+    if not blend.link:
+        nothing = Ragged.of(np.empty(0, np.int32), np.zeros(len(listings), np.int64))
+        return Scorer(listings.vectors, prior, nothing, np.empty(0, np.float32), blend)
+    shares = signals.shares.data
+    bonuses = weighted({"share": shares, "root_share": np.sqrt(shares)}, blend.link, len(shares))
+    return Scorer(listings.vectors, prior, signals.covisits.others, bonuses, blend)
+
+
+def _checked(vectors: Floats) -> Floats:
+    if not (np.isfinite(vectors).all() and vectors.any(axis=1).all()):
+        raise TrainingError("Some vectors are zero or not finite. Lower train.learning_rate.")
+    return vectors

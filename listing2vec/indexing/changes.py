@@ -1,0 +1,122 @@
+"""A layer of changed listings over a full version, which is neither copied nor searched again.
+
+A layer holds every change since its base, so a model never has more than one.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from listing2vec.core import columns as c
+from listing2vec.core.arrays import Ints, pair_keys
+from listing2vec.core.cpus import usable_cpus
+from listing2vec.core.errors import InputError
+from listing2vec.core.settings import Settings
+from listing2vec.indexing.catalogues import with_changes, with_first_seen
+from listing2vec.indexing.rows import Redescribed
+from listing2vec.indexing.writing import counts_of
+from listing2vec.model import Model
+from listing2vec.retrieval.blend import RetrievalSummary
+from listing2vec.retrieval.components import (
+    CHANGED_ROWS_FILE,
+    SUMMARY_FILE,
+    Components,
+    save_profiles,
+)
+from listing2vec.retrieval.exact import Found
+from listing2vec.retrieval.listings import LayeredListings, Listings
+from listing2vec.retrieval.reranker import Reranker
+from listing2vec.retrieval.tables import RANKED_TABLE, Amendments, Table
+
+
+def write_changes(
+    folder: Path, previous: Model, changes: pa.Table, settings: Settings
+) -> RetrievalSummary:
+    """`changes` has the columns of the user's file, as `read_listings` gives them."""
+    folder.mkdir(parents=True, exist_ok=True)
+    old, summary, kinds = previous.components, previous.manifest.retrieval, settings.listings.kinds
+    found = map(old.listings.row, changes[c.LISTING_ID].to_pylist())
+    old_rows = np.array([-1 if row is None else row for row in found])
+    table = with_changes(old.listings, changes, kinds)
+    if c.FIRST_SEEN not in old.listings.column_names:
+        table = with_first_seen(table, old.listings, previous.as_of)
+    fresh = Redescribed.of(table, kinds, old, old_rows, previous.as_of, settings.retrieval.new_days)
+    rows = np.where(old_rows < 0, len(old.listings) + np.cumsum(old_rows < 0) - 1, old_rows)
+
+    layer, layer_rows = _over_earlier(fresh, rows, old)
+    base = Components.open(previous.base_folder)
+    layered = base.layered(layer.listings, layer_rows, layer.prior, layer.profiles)
+    if not layered.listings.active.any():
+        raise InputError(
+            "These changes would leave no listing active. Check their `active` column."
+        )
+    layer.listings.save(folder)
+    np.save(folder / CHANGED_ROWS_FILE, layer_rows)
+    np.save(folder / "prior.npy", layer.prior)
+    if reranker := layered.retriever().reranker:
+        save_profiles(folder, layer.profiles)
+        rows = np.sort(rows)
+        own = reranker.table_of(rows, usable_cpus())
+        _joined_table(own, old, layer_rows).save(folder, RANKED_TABLE)
+        tables = [own, *old.ranked_tables]
+        _amendments(replace(reranker, tables=tables), rows, old.amendments).save(folder)
+    summary = summary.model_copy(update=counts_of(layered.listings))
+    (folder / SUMMARY_FILE).write_text(summary.model_dump_json(), encoding="utf-8")
+    return summary
+
+
+def _over_earlier(fresh: Redescribed, rows: Ints, old: Components) -> tuple[Redescribed, Ints]:
+    """These changes with the earlier layer's, in order of their rows."""
+    tables, earlier = [fresh.listings.table], np.empty(0, np.int64)
+    if isinstance(old.listings, LayeredListings):
+        earlier = np.setdiff1d(old.listings.changed_rows, rows)
+        tables.append(old.listings.take(earlier))
+    rows = np.concatenate([rows, earlier])
+    order = rows.argsort()
+    now = {"vectors": fresh.listings.vectors[:], "prior": fresh.prior, **fresh.profiles}
+    before = {"vectors": old.listings.vectors, "prior": old.scorer.prior, **old.profiles}
+    both = {n: np.concatenate([now[n], before[n].take(earlier, axis=0)])[order] for n in now}
+    table = pa.concat_tables(tables, promote_options="default").select(tables[0].column_names)
+    listings = Listings(table.take(order), both["vectors"], fresh.listings.kinds)
+    return Redescribed(listings, both["prior"], {n: both[n] for n in fresh.profiles}), rows[order]
+
+
+def _joined_table(own: Table, old: Components, rows: Ints) -> Table:
+    """The lists of all the layer's rows: these changes' own, or else the earlier layer's."""
+    lists = Found.nothing(len(rows), own.lists.rows.shape[1])
+    for table in [*old.ranked_tables[:-1], own]:
+        lines = table.lines_of(rows)
+        kept = lines[lines >= 0]
+        lists.put(
+            np.flatnonzero(lines >= 0), Found(table.lists.rows[kept], table.lists.scores[kept])
+        )
+    return Table.of(lists, rows, len(own.lines))
+
+
+def _amendments(reranker: Reranker, changed: Ints, earlier: Amendments | None) -> Amendments:
+    """Score each changed listing for the lists that hold it, and for those of its own candidates.
+
+    Nearness is mutual, so those are the lists that it could enter.
+    """
+    listings, own = reranker.source.candidates.listings, reranker.tables[0].lists.rows
+    lines, places = (own >= 0).nonzero()
+    enters = ~listings.dormant[changed[lines]]
+    pairs = [(own[lines, places][enters], changed[lines][enters])]
+    pairs += [table.holders(changed) for table in reranker.tables[1:]]
+    kept = Amendments(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.float32))
+    if earlier:
+        again = np.isin(earlier.rows, changed)
+        pairs.append((earlier.owners[again], earlier.rows[again]))
+        valid = ~again & ~np.isin(earlier.owners, changed)
+        kept = Amendments(earlier.owners[valid], earlier.rows[valid], earlier.scores[valid])
+
+    owners, rows = np.divmod(np.unique(np.concatenate([pair_keys(*p) for p in pairs])), 1 << 32)
+    # A changed listing's own list is new, and filters leave out an inactive listing in any case.
+    wanted = ~np.isin(owners, changed) & listings.active[rows]
+    owners, rows = owners[wanted].astype(np.int32), rows[wanted].astype(np.int32)
+    scores = reranker.scores(owners, rows[:, None])[:, 0]
+    order = np.concatenate([kept.owners, owners]).argsort(kind="stable")
+    columns = zip(vars(kept).values(), (owners, rows, scores), strict=True)
+    return Amendments(*(np.concatenate(pair)[order] for pair in columns))

@@ -1,0 +1,108 @@
+"""Building the index that searches a large catalogue, and setting its effort by measured recall."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from listing2vec.core.arrays import Floats, Ints
+from listing2vec.core.errors import Listing2VecError
+from listing2vec.core.settings.quality import RetrievalSettings
+from listing2vec.retrieval.annoy_index import AnnoyTrees
+from listing2vec.retrieval.blend import Engine
+from listing2vec.retrieval.components import Components
+from listing2vec.retrieval.exact import Queries, Scan
+from listing2vec.retrieval.search import Index
+
+_RECALL_AT = 12
+_SAMPLE = 400
+_FEWEST_FOR_AN_INDEX = 10_000
+"""Below this, building an index takes longer than all the scans that it would save."""
+_MOST_FOR_ALL_TREES = 1_000_000
+
+
+def choose_engine(settings: RetrievalSettings, listings: int) -> Engine:
+    """FAISS reaches a recall in a fraction of Annoy's time on every catalogue measured."""
+    if settings.engine != "auto":
+        return settings.engine
+    return "faiss" if listings > min(settings.scan_limit, _FEWEST_FOR_AN_INDEX) else "exact"
+
+
+def build_index(
+    engine: Engine, folder: Path, vectors: Floats, settings: RetrievalSettings, threads: int
+) -> tuple[Index | None, float]:
+    """The engine's index in `folder`, calibrated, and its recall."""
+    index: Index
+    if engine == "exact":
+        return None, 1.0
+    if engine == "annoy":
+        index = build_annoy(folder, vectors, settings, threads)
+    else:
+        from listing2vec.retrieval.inverted_lists import InvertedLists
+
+        index = InvertedLists.build(folder, vectors, threads)
+    return index, calibrate(index, vectors, settings.recall)
+
+
+def build_annoy(
+    folder: Path, vectors: Floats, settings: RetrievalSettings, threads: int
+) -> AnnoyTrees:
+    spare = settings.engine != "annoy" and len(vectors) > _MOST_FOR_ALL_TREES
+    return AnnoyTrees.build(folder, vectors, settings.trees or (4 if spare else 16), threads)
+
+
+def calibrate(index: Index, vectors: Floats, target: float) -> float:
+    """Raise the effort until recall@12 reaches `target`, and return that recall.
+
+    A query is a listing's own vector, and that listing does not count as a find. A listing as
+    close as the twelfth does, so equal vectors do not lower the recall.
+    """
+    k = min(_RECALL_AT, len(vectors) - 1)
+    if k == 0:
+        return 1.0
+    sample = _sample(np.arange(len(vectors)))
+    scan = Scan(vectors, np.zeros(len(vectors), np.float32), np.arange(len(vectors)))
+    floors = scan.best(Queries.barring(vectors[sample], sample), k).scores[:, -1:] - 1e-6
+    while True:
+        found = index.nearest(vectors[sample], k + 1).rows
+        close = np.matvec(vectors[found], vectors[sample]) >= floors
+        recalls = (close & (found >= 0) & (found != sample[:, None])).sum(axis=1).clip(max=k) / k
+        if _reaches(recalls, target):
+            return float(recalls.mean())
+        if not _try_harder(index, 2 if recalls.mean() < target - 0.05 else 1.3):
+            raise Listing2VecError(
+                f"The index finds only {recalls.mean():.0%} of the nearest listings, however long "
+                "it searches, so this build of its library is faulty. Reinstall annoy from source, "
+                "with ANNOY_COMPILER_ARGS set to leave out -ffast-math and -march=native, or "
+                "choose another retrieval.engine."
+            )
+
+
+def calibrate_served(components: Components, target: float) -> float:
+    """The same for whole answers across markets, against those that exact search leads to."""
+    if components.index is None:
+        return 1.0
+    rows = _sample(np.flatnonzero(~components.listings.dormant))
+    exact = replace(components, index=None).retriever().for_rows(rows, _RECALL_AT, False)
+    while True:
+        found = components.retriever().for_rows(rows, _RECALL_AT, False)
+        recalls = (found.scores >= exact.scores[:, -1:] - 1e-4).mean(axis=1)
+        if _reaches(recalls, target) or not _try_harder(components.index, 1.5):
+            return float(recalls.mean())
+
+
+def _sample(rows: Ints) -> Ints:
+    return np.sort(np.random.default_rng(0).choice(rows, min(len(rows), _SAMPLE), replace=False))
+
+
+def _reaches(recalls: Floats, target: float) -> bool:
+    """With one standard error to spare, so that other queries reach the target too."""
+    return bool(recalls.mean() - recalls.std() / np.sqrt(len(recalls)) >= target)
+
+
+def _try_harder(index: Index, factor: float) -> bool:
+    if index.effort >= index.full_effort:
+        return False
+    index.effort = min(index.full_effort, math.ceil(index.effort * factor))
+    return True

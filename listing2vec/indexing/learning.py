@@ -1,0 +1,102 @@
+"""Fitting a model's ranker to held-out cases, on the very candidates and terms that it serves."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from listing2vec.core.arrays import Bools, Ints
+from listing2vec.core.cases import Cases
+from listing2vec.core.cpus import in_threads, usable_cpus
+from listing2vec.ranking.fitting import Examples, fit_network
+from listing2vec.ranking.network import Ranker, stacked
+from listing2vec.ranking.terms import Terms, group_of
+from listing2vec.retrieval.components import Components
+from listing2vec.retrieval.reranker import (
+    GATHERED_AT_ONCE,
+    SCORED_AT_ONCE,
+    Reranker,
+    blocks,
+    latest_clicks,
+)
+
+_FEWEST_EXAMPLES = 300
+"""With fewer, a ranker cannot be told from the simple score, and none is fitted."""
+
+
+def with_ranker(
+    components: Components,
+    similar: Cases,
+    histories: Cases,
+    asked: Ints,
+    width: int,
+    without: Collection[str] = (),
+) -> Components | None:
+    """The model with a fitted ranker, or None where there are too few cases.
+
+    Its table has the rows of the cases, and those that will be `asked` about. The ranker leaves
+    out the groups of terms named in `without`, for an ablation.
+    """
+    similar, histories = similar.answerable(), histories.answerable()
+    if min(len(similar), len(histories)) < _FEWEST_EXAMPLES:
+        return None
+    source, threads = components.term_source(width, components.search()), usable_cpus()
+    rows = np.unique(np.concatenate([similar.histories.flat, histories.histories.flat, asked]))
+    parts = (rows[block] for block in blocks(len(rows), GATHERED_AT_ONCE))
+    gathered = np.concatenate(list(in_threads(source.gather, parts, threads)))
+    maker = _ExampleMaker(components.listings.markets, without)
+
+    def of_listings(cases: Cases) -> tuple[Ints, Terms]:
+        candidates = gathered[rows.searchsorted(cases.histories.flat)]
+        return candidates, source.for_pairs(cases.histories.flat, candidates)
+
+    found = (gathered[rows.searchsorted(similar.histories.flat)] == similar.targets[:, None]).any(1)
+    if found.sum() < _FEWEST_EXAMPLES:
+        return None
+    single = fit_network(maker.examples(similar.where(found), of_listings))
+    reranker = Reranker(source, Ranker(candidates=width, single=single, history=single))
+    reranker = replace(reranker, tables=[reranker.table_of(rows, threads, gathered)])
+
+    def of_histories(cases: Cases) -> tuple[Ints, Terms]:
+        clicks = latest_clicks(cases.histories)
+        return source.for_histories(clicks, reranker.of_listings(clicks[clicks >= 0]))
+
+    # Histories of one length share their padding.
+    examples = maker.examples(histories.where(histories.histories.lengths.argsort()), of_histories)
+    if len(examples.targets) < _FEWEST_EXAMPLES:
+        return None
+    ranker = Ranker(candidates=width, single=single, history=fit_network(examples))
+    return replace(components, ranker=ranker, ranked_tables=reranker.tables)
+
+
+@dataclass(frozen=True)
+class _ExampleMaker:
+    markets: Ints
+    without: Collection[str]
+
+    def examples(self, cases: Cases, describe: Callable[[Cases], tuple[Ints, Terms]]) -> Examples:
+        def of_block(block: slice) -> Examples:
+            some = cases.where(block)
+            candidates, terms = describe(some)
+            names = [t for t in terms if t not in self.without and group_of(t) not in self.without]
+            found, targets = (candidates == some.targets[:, None]).nonzero()
+            values = stacked(terms, names, candidates.shape)[:, found].transpose(1, 2, 0)
+            scopes = self._scopes(some, candidates)[found]
+            scopes &= scopes[np.arange(len(found)), :, targets][..., None]
+            return Examples(names, values, targets, scopes)
+
+        parts = list(in_threads(of_block, blocks(len(cases), SCORED_AT_ONCE), usable_cpus()))
+        count, width, terms = sum(len(part.targets) for part in parts), *parts[0].values.shape[1:]
+        values = np.concatenate(
+            [p.values for p in parts], out=np.empty((count, width, terms), np.float32)
+        )
+        targets = np.concatenate([part.targets for part in parts])
+        return Examples(parts[0].terms, values, targets, np.concatenate([p.scopes for p in parts]))
+
+    def _scopes(self, cases: Cases, candidates: Ints) -> Bools:
+        """All candidates, those not yet seen, and those of them in the last click's market."""
+        real, clicks = candidates >= 0, latest_clicks(cases.histories)
+        unseen = real & ~(candidates[:, None] == clicks[:, :, None]).any(axis=1)
+        own = self.markets[clicks[:, :1]]
+        in_market = unseen & ((self.markets[candidates] == own) | (own < 0))
+        return np.stack([real, unseen, in_market], axis=1)

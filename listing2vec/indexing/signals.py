@@ -1,0 +1,81 @@
+"""What the log says of listings besides their vectors: their activity and their co-visits."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from listing2vec.core.arrays import Floats, Ints, Ragged, pair_keys, unit
+from listing2vec.core.sessions import Sessions
+from listing2vec.indexing.counting import count_covisits
+from listing2vec.ranking.terms import ACTIVITY
+from listing2vec.retrieval.covisits import Covisits
+
+_HALF_LIVES = {"spike": 0.004, "trend": 0.03, "season": 0.15}
+"""As shares of the sessions, so that a log needs no times. In a month: 3 hours, a day, 4 days."""
+_PRIOR_CLICKS = 5
+"""A listing's rates start from the log's average, which counts as this many clicks."""
+_SESSIONS_AT_ONCE = 1 << 19
+
+
+@dataclass(frozen=True)
+class Signals:
+    clicks: Ints
+    """Clicks and bookings."""
+    activity: Floats
+    """A line of `ACTIVITY` for each row."""
+    covisits: Covisits
+
+    @classmethod
+    def count(cls, sessions: Sessions, rows: Ints, size: int) -> Self:
+        """Signals of `size` rows; `rows` maps the sessions' rows to them, or to -1."""
+        ages = np.linspace(1, 0, len(sessions), dtype=np.float32)
+        clicks = clicks_by_row(sessions, rows, size)
+        sums = {name: np.zeros(size) for name in ACTIVITY}
+        for start in range(0, len(sessions), _SESSIONS_AT_ONCE):
+            block = sessions.clicks.between(start, start + _SESSIONS_AT_ONCE)
+            block = Ragged.of(rows[block.flat], block.lengths)
+            for name, weights in _click_weights(block, ages[start:]).items():
+                sums[name] += np.bincount(block.values + 1, weights, size + 1)[1:]
+        terms = {name: np.log1p(sums[name]) for name in _HALF_LIVES}
+        terms["popularity"] = np.log1p(clicks)
+        for name in ("ending", "returning"):
+            usual = sums[name].sum() / max(1, clicks.sum())
+            terms[name] = (sums[name] + _PRIOR_CLICKS * usual) / (clicks + _PRIOR_CLICKS)
+        activity = np.column_stack([terms[name] for name in ACTIVITY]).astype(np.float32)
+        recency = 0.5 ** (ages / np.float32(_HALF_LIVES["season"]))
+        return cls(clicks, activity, count_covisits(sessions.clicks, recency, rows, size))
+
+    @cached_property
+    def shares(self) -> csr_array:
+        """Each co-visit's part of its row's total weight."""
+        others, totals = self.covisits.others, self.covisits.totals[:, 0]
+        shares = np.square(self.covisits.roots[:, 0], dtype=np.float32)
+        shares /= np.repeat(totals, others.lengths)
+        return csr_array((shares, others.values, others.offsets), (len(totals), len(totals)))
+
+    def smoothed(self, vectors: Floats, strength: float) -> Floats:
+        """Unit vectors, each moved towards the weighted mean of its co-visited ones."""
+        if strength == 0:
+            return vectors.copy()
+        means = self.shares @ vectors
+        means *= strength
+        means += vectors
+        return unit(means)
+
+
+def clicks_by_row(sessions: Sessions, rows: Ints, size: int) -> Ints:
+    """Clicks and bookings of `size` rows; `rows` maps the sessions' rows to them, or to -1."""
+    return np.bincount(rows + 1, sessions.counts(), size + 1)[1:].astype(np.int64)
+
+
+def _click_weights(clicks: Ragged, ages: Floats) -> dict[str, Floats]:
+    """What each click adds to its listing's sums. `ages` has one for each session."""
+    sessions = clicks.owners
+    weights = {name: (0.5 ** (ages / life))[sessions] for name, life in _HALF_LIVES.items()}
+    weights["ending"] = np.diff(sessions, append=len(clicks)) > 0
+    weights["returning"] = np.ones(len(sessions))
+    weights["returning"][np.unique(pair_keys(sessions, clicks.values), return_index=True)[1]] = 0
+    return weights

@@ -1,0 +1,79 @@
+"""Writing a full version: its components, its indexes and its neighbour tables."""
+
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from listing2vec.core import columns as c
+from listing2vec.core.cpus import usable_cpus
+from listing2vec.core.progress import progress
+from listing2vec.core.settings import Settings
+from listing2vec.core.settings.quality import RetrievalSettings
+from listing2vec.indexing.catalogues import attributes_of
+from listing2vec.indexing.engines import build_annoy, build_index, calibrate_served, choose_engine
+from listing2vec.retrieval.blend import RetrievalSummary
+from listing2vec.retrieval.components import SUMMARY_FILE, Components
+from listing2vec.retrieval.listings import Listings
+from listing2vec.retrieval.retriever import Retriever
+from listing2vec.retrieval.tables import RANKED_TABLE, SIMPLE_TABLES, Table
+
+
+def write_version(
+    folder: Path, components: Components, settings: Settings, as_of: datetime, device: str
+) -> RetrievalSummary:
+    options, listings = settings.retrieval, components.listings
+    threads, vectors = settings.train.threads or usable_cpus(), listings.vectors[:]
+    components.save(folder)
+    engine = choose_engine(options, len(listings))
+    if engine != "annoy":
+        build_annoy(folder, vectors, options, threads)
+    index, recall = build_index(engine, folder, vectors, options, threads)
+    components = replace(components, index=index, scan_limit=options.scan_limit)
+    served_recall = calibrate_served(components, options.recall)
+    _write_tables(folder, components.retriever(device), options)
+    summary = RetrievalSummary(
+        **counts_of(listings),
+        as_of=as_of,
+        blend=components.scorer.blend,
+        ranker=components.ranker is not None,
+        content_vectors=components.content_vectors,
+        engine=engine,
+        scan_limit=options.scan_limit,
+        search_k=index.effort if index else 0,
+        recall=recall,
+        served_recall=served_recall,
+    )
+    (folder / SUMMARY_FILE).write_text(summary.model_dump_json(), encoding="utf-8")
+    return summary
+
+
+def counts_of(listings: Listings) -> dict[str, Any]:
+    """The fields of a `RetrievalSummary` that describe the catalogue."""
+    sources = pc.value_counts(listings.column(c.SOURCE)).to_pylist()
+    return {
+        "listings": len(listings),
+        "catalogued": len(listings.column(c.IN_CATALOGUE).take(listings.trained_rows).drop_null()),
+        "new_listings": int((listings.new & listings.active).sum()),
+        "sources": {entry["values"]: entry["counts"] for entry in sources},
+        "attributes": attributes_of(listings.table, listings.kinds),
+    }
+
+
+def _write_tables(folder: Path, retriever: Retriever, options: RetrievalSettings) -> None:
+    """The most clicked listings' neighbours, computed ahead by the path of live queries."""
+    listings = retriever.listings
+    rows = np.sort((-listings.clicks).argsort(kind="stable")[: options.table_listings])
+    if retriever.reranker:
+        threads = usable_cpus() if retriever.search.device == "cpu" else 1
+        with progress("Neighbour table", len(rows)) as step:
+            retriever.reranker.table_of(rows, threads, step=step).save(folder, RANKED_TABLE)
+        return
+    across = options.any_market_table and listings.markets.max() >= 0
+    for same_market in (True, False) if across else (True,):
+        with progress("Neighbour table", len(rows)) as step:
+            lists = retriever.for_rows(rows, options.neighbours, same_market, step)
+        Table.of(lists, rows, len(listings)).save(folder, SIMPLE_TABLES[same_market])

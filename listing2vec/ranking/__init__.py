@@ -1,0 +1,1 @@
+"""The learned ranker: its terms, its network, and how that is fitted."""

@@ -1,0 +1,145 @@
+"""A query's candidates, in the learned ranker's order."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from listing2vec.content.encoders import Encoder
+from listing2vec.core.arrays import Floats, Ints, Ragged, Rows
+from listing2vec.core.cpus import in_threads
+from listing2vec.core.progress import Progress
+from listing2vec.ranking.network import Ranker
+from listing2vec.ranking.terms import Histories, Pairs, Profiles, Terms, history_terms, pair_terms
+from listing2vec.retrieval.candidates import Candidates, history_candidates
+from listing2vec.retrieval.exact import Found, Ranked
+from listing2vec.retrieval.score import HISTORY_CLICKS
+from listing2vec.retrieval.tables import Amendments, Table
+
+_RECENCY = (0.7 ** np.arange(HISTORY_CLICKS)).astype(np.float32)
+"""The weights of a history's clicks, latest first."""
+GATHERED_AT_ONCE = 512
+SCORED_AT_ONCE = 128
+"""Queries whose terms fit in the processor's cache."""
+
+
+@dataclass(frozen=True)
+class TermSource:
+    """Gives the terms of queries and their candidates, for fitting and for serving alike."""
+
+    candidates: Candidates
+    profiles: Mapping[str, Rows]
+    encoders: Mapping[str, Encoder]
+
+    def of_rows(self, rows: Ints, names: Sequence[str] | None = None) -> Profiles:
+        return {name: self.profiles[name].take(rows, axis=0) for name in names or self.profiles}
+
+    def gather(self, rows: Ints) -> Ints:
+        vectors, markets = self.profiles["vectors"], self.candidates.listings.markets
+        return self.candidates.gather(rows, vectors.take(rows, axis=0), markets.take(rows))
+
+    def for_pairs(self, rows: Ints, candidates: Ints, queries: Profiles | None = None) -> Terms:
+        """`queries` describes listings that are not in the version, whose rows are -1."""
+        covisits = self.candidates.covisits.between(rows, candidates)
+        queries = queries or self.of_rows(rows)
+        return pair_terms(Pairs(queries, self.of_rows(candidates), covisits, self.encoders))
+
+    def for_histories(self, clicks: Ints, pools: Found) -> tuple[Ints, Terms]:
+        """Candidates and their terms. `pools` has the ranked candidates of each real click."""
+        markets = self.candidates.listings.markets
+        weights = (clicks >= 0) * _RECENCY[: clicks.shape[1]]
+        weights /= weights.sum(axis=1, keepdims=True)
+        rows, chances = history_candidates(clicks, weights, pools, markets, self.candidates.width)
+        histories = Histories(
+            weights=weights,
+            vectors=self.profiles["vectors"].take(clicks, axis=0),
+            chances=chances,
+            seen=(clicks[:, :, None] == rows[:, None]) & (rows >= 0)[:, None],
+            same_market=markets.take(clicks)[:, :, None] == markets.take(rows)[:, None],
+            last_stats=self.profiles["stats"].take(clicks[:, 0], axis=0),
+            candidates=self.of_rows(rows, ("vectors", "stats")),
+        )
+        return rows, history_terms(histories)
+
+
+@dataclass(frozen=True)
+class Reranker:
+    """A listing's ranked candidates come from the first table that has them, or are computed."""
+
+    source: TermSource
+    ranker: Ranker
+    tables: Sequence[Table] = ()
+    amendments: Amendments | None = None
+
+    def of_listing(self, row: int) -> Ranked:
+        if self.amendments is None:
+            for table in self.tables:
+                if (line := table.line_of(row)) >= 0:
+                    return table.lists.line(line)
+        return self.of_listings(np.array([row])).line(0)
+
+    def of_listings(self, rows: Ints) -> Found:
+        found = Found.nothing(len(rows), self.source.candidates.width)
+        missing = np.arange(len(rows))
+        for table in self.tables:
+            lines = table.lines_of(rows[missing])
+            has, missing = missing[lines >= 0], missing[lines < 0]
+            lines = lines[lines >= 0]
+            found.rows[has], found.scores[has] = table.lists.rows[lines], table.lists.scores[lines]
+        if len(missing):
+            found.put(missing, self.ranked(rows[missing], self.source.gather(rows[missing])))
+        return self.amendments.apply(rows, found) if self.amendments else found
+
+    def of_outsider(self, profiles: Profiles, market: int) -> Ranked:
+        """For a listing that is not in the version."""
+        row, source = np.array([-1]), self.source
+        candidates = source.candidates.gather(row, profiles["vectors"], np.array([market]))
+        terms = source.for_pairs(row, candidates, profiles)
+        return _ordered(candidates, self.ranker.single.scores(terms, candidates.shape)).line(0)
+
+    def of_histories(self, histories: Ragged) -> Found:
+        clicks = latest_clicks(histories)
+        rows, terms = self.source.for_histories(clicks, self.of_listings(clicks[clicks >= 0]))
+        return _ordered(rows, self.ranker.history.scores(terms, rows.shape))
+
+    def ranked(self, rows: Ints, candidates: Ints) -> Found:
+        return _ordered(candidates, self.scores(rows, candidates))
+
+    def scores(self, rows: Ints, candidates: Ints) -> Floats:
+        scores = np.empty(candidates.shape, np.float32)
+        for block in blocks(len(rows), SCORED_AT_ONCE):
+            terms = self.source.for_pairs(rows[block], candidates[block])
+            scores[block] = self.ranker.single.scores(terms, scores[block].shape)
+        return scores
+
+    def table_of(
+        self, rows: Ints, threads: int, gathered: Ints | None = None, step: Progress | None = None
+    ) -> Table:
+        """The ranked candidates of many rows. `gathered` has their candidates, if already known."""
+        lists = Found.nothing(len(rows), self.source.candidates.width)
+
+        def fill(block: slice) -> int:
+            candidates = self.source.gather(rows[block]) if gathered is None else gathered[block]
+            lists.put(block, self.ranked(rows[block], candidates))
+            return len(candidates)
+
+        for done in in_threads(fill, blocks(len(rows), GATHERED_AT_ONCE), threads):
+            if step:
+                step.advance(done)
+        return Table.of(lists, rows, len(self.source.candidates.listings))
+
+
+def blocks(count: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def latest_clicks(histories: Ragged) -> Ints:
+    """Each history's last clicks, latest first, padded with -1 to at least two columns."""
+    lengths = histories.lengths
+    ages = np.arange(min(max(2, lengths.max()), HISTORY_CLICKS))
+    clicks = histories.values.take(histories.offsets[1:, None] - 1 - ages, mode="clip")
+    return np.where(ages < lengths[:, None], clicks, -1)
+
+
+def _ordered(rows: Ints, scores: Floats) -> Found:
+    return Found(rows, scores).best(rows.shape[1], rows >= 0)

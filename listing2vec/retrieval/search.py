@@ -1,0 +1,125 @@
+"""The best listings by the simple score: an exact scan where that is quick, else an index."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from listing2vec.core.arrays import Floats, Ints, Layered, Rows, find, pair_keys
+from listing2vec.retrieval.exact import Found, Queries, Ranked, Scan, best_of_one
+from listing2vec.retrieval.filters import Eligible
+
+_ASKED_PER_RESULT = 4
+"""An index knows only cosines, so it is asked for more listings than the score will keep."""
+_GROWTH = 8
+"""How many times as many it is asked for when too few pass the filters."""
+_CELLS_AT_ONCE = 1 << 16
+ALWAYS_SCANNED = 4000
+"""So few rows are scanned in less time than a call to an index takes."""
+
+
+class Index(Protocol):
+    effort: int
+    full_effort: int
+    """The effort at which it visits every listing."""
+
+    @property
+    def cost(self) -> float:
+        """How many rows a batch could scan, for each query, in the time that a search takes."""
+
+    def nearest(self, vectors: Floats, n: int) -> Found: ...
+
+
+@dataclass(frozen=True)
+class Search:
+    """Without an index, every search is an exact scan. Large batches run on `device`."""
+
+    vectors: Rows
+    prior: Floats
+    index: Index | None = None
+    scan_limit: int = 0
+    device: str = "cpu"
+    _on_device: dict[int, Scan] = field(default_factory=dict, init=False)
+
+    def one(self, query: Queries, eligible: Eligible, k: int) -> Ranked:
+        if self._scans(eligible, self.scan_limit):
+            return best_of_one(self.vectors, self.prior, eligible.rows(), query, k)
+        return self._by_index(query, eligible, k).line(0)
+
+    def many(self, queries: Queries, eligible: Eligible, k: int) -> Found:
+        """A batch's scan is one matrix product, so it beats an index on more rows than one's."""
+        if self._scans(eligible, max(self.scan_limit, self.index.cost if self.index else 0)):
+            return self._scan(eligible.rows()).best(queries, k)
+        return self._by_index(queries, eligible, k)
+
+    def nearest(self, vectors: Floats, eligible: Eligible, n: int) -> Found:
+        """Candidates for a ranker, by cosine and prior. An index may find fewer than `n`."""
+        few = min(self.scan_limit, ALWAYS_SCANNED)
+        if self.index is None or eligible.at_most() <= max(few, self.index.cost):
+            return self._scan(eligible.rows()).best(Queries.plain(vectors), n)
+        found = self.index.nearest(vectors, n if eligible.market < 0 else 2 * n)
+        found = Found(found.rows, found.scores + self.prior.take(found.rows))
+        found = found.best(n, eligible.passes_padded(found.rows))
+        if len(changed := self._changed(eligible)):
+            found = found.merged(self._scan(changed).best(Queries.plain(vectors), n), n)
+        return found
+
+    def _scans(self, eligible: Eligible, limit: float) -> bool:
+        if self.index is None or eligible.at_most() <= limit:
+            return True
+        return bool(eligible.tests) and len(eligible.rows()) <= limit
+
+    def _by_index(self, queries: Queries, eligible: Eligible, k: int) -> Found:
+        """Score the index's nearest eligible listings, and those with a bonus."""
+        assert self.index
+        barred = np.bincount(queries.owners[queries.bonuses == -np.inf], minlength=len(queries))
+        needed, found = k + barred, Found.nothing(len(queries), k)
+        changed = self._changed(eligible)
+        extra = Scan(self.vectors, self.prior, changed).best(queries, k).rows
+        short, asked = np.arange(len(queries)), _ASKED_PER_RESULT * int(needed.max())
+        while len(short) and asked <= self.scan_limit:
+            enough = np.zeros(len(queries), bool)
+            for lines in np.array_split(short, 1 + len(short) * asked // _CELLS_AT_ONCE):
+                some = queries.take(lines)
+                near = self.index.nearest(some.vectors, asked).rows
+                enough[lines] = eligible.passes_padded(near).sum(axis=1) >= needed[lines]
+                found.put(lines, self.scored(some, np.hstack([near, extra[lines]]), eligible, k))
+            short, asked = short[~enough[short]], asked * _GROWTH
+        if len(short):
+            found.put(short, self._scan(eligible.rows()).best(queries.take(short), k))
+        return found
+
+    def scored(self, queries: Queries, near: Ints, eligible: Eligible, k: int) -> Found:
+        """The best of each query's line of `near`, and of the rows that it has a bonus for."""
+        places = np.arange(len(queries.owners)) - queries.owners.searchsorted(queries.owners)
+        with_bonus = np.full((len(queries), places.max(initial=-1) + 1), -1, np.int32)
+        with_bonus[queries.owners, places] = queries.rows
+        rows = np.sort(np.hstack([near, with_bonus]))
+        scores = np.matvec(self.vectors.take(rows, axis=0), queries.vectors) + self.prior.take(rows)
+        keys = pair_keys(np.arange(len(rows))[:, None], rows).ravel()
+        cells, _ = find(keys, pair_keys(queries.owners, queries.rows))
+        np.add.at(scores.reshape(-1), cells, queries.bonuses)
+        first = np.diff(rows, prepend=-1) > 0
+        return Found(rows, scores).best(k, first & eligible.passes_padded(rows))
+
+    def _changed(self, eligible: Eligible) -> Ints:
+        """The eligible rows whose vectors the index may lack: those of a layer of changes."""
+        if not isinstance(self.vectors, Layered):
+            return np.empty(0, np.int32)
+        return self.vectors.changed_rows[eligible.passes(self.vectors.changed_rows)]
+
+    def _scan(self, rows: Ints) -> Scan:
+        if self.device == "cpu" or len(rows) <= ALWAYS_SCANNED:
+            return Scan(self.vectors, self.prior, rows)
+        from listing2vec.retrieval.gpu import DeviceScan
+
+        # Batch after batch scans the same rows, which are sent to the device once. Two sets are
+        # kept: the whole catalogue's, and a market's.
+        key = hash(rows.tobytes())
+        scan = self._on_device.pop(key, None) or DeviceScan(
+            self.vectors, self.prior, rows, self.device
+        )
+        self._on_device[key] = scan
+        if len(self._on_device) > 2:
+            del self._on_device[next(iter(self._on_device))]
+        return scan

@@ -1,0 +1,248 @@
+"""Filters and rules, held to brute force over each query's whole order."""
+
+import math
+from collections import Counter
+from itertools import combinations
+
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from listing2vec.core.errors import InputError
+from tests.retrieval.shop import SIZE, changed, open_shop, records
+
+CHANGES = [
+    *(one | {"listing_id": f"N{n}"} for n, one in enumerate(records()[:20])),
+    *({"listing_id": f"L{n}", "market": "M0", "brand": "B9", "price": 55.0} for n in range(20, 40)),
+    *({"listing_id": f"L{n}", "active": n % 23 == 7} for n in range(45, 80)),
+]
+
+
+@pytest.fixture(scope="module", params=["ranked", "simple", "ranked, changed", "simple, changed"])
+def world(request, shop, copy_shop, tmp_path_factory):
+    store, model = copy_shop(), shop
+    if "simple" in request.param:
+        model = open_shop(store, ranked=False)
+    if "changed" in request.param:
+        model = changed(store, CHANGES, tmp_path_factory.mktemp("layer"))
+    return model, {one: model.listing(one) for one in model.listing_ids}
+
+
+def some_of(*values):
+    return st.lists(st.sampled_from(values), min_size=1, max_size=3)
+
+
+def label(*values):
+    return st.sampled_from(values) | some_of(*values) | some_of(*values).map(lambda v: {"not": v})
+
+
+amenities = some_of("wifi", "pool", "sauna", "moat")
+wheres = st.fixed_dictionaries(
+    {},
+    optional={
+        "brand": label("B0", "B1", "B2", "B9", "x'); DROP TABLE t; --"),
+        "market": label("M0", "M1", "tiny"),
+        "pets": st.booleans(),
+        "new": st.just(False),
+        "amenities": amenities
+        | st.dictionaries(st.sampled_from(["any", "all", "not"]), amenities, min_size=1),
+        "rating": st.dictionaries(
+            st.sampled_from(["min", "max", "above", "below"]),
+            st.sampled_from([3.5, 4, 5]),
+            min_size=1,
+            max_size=2,
+        )
+        | some_of(3, 4.5),
+    },
+).map(lambda where: dict(list(where.items())[:2]))
+filters = st.fixed_dictionaries(
+    {"where": wheres},
+    optional={
+        "within_km": st.sampled_from([2, 6.5]),
+        "price_ratio": st.sampled_from([(0.5, 2), (1, 1), (None, 1.1)]),
+        "fill": st.booleans(),
+        "max_per": st.sampled_from([{"brand": 1}, {"host": 2}, {"market": 3}, {"rating": 1}]),
+        "new_slots": st.sampled_from([1, 3, 30]),
+    },
+)
+ids = st.integers(0, SIZE - 1).map("L{}".format)
+
+
+def holds(value, wanted):
+    have = value if isinstance(value, list) else [] if value is None else [value]
+    for operator, operand in (wanted if isinstance(wanted, dict) else {"any": wanted}).items():
+        values = operand if isinstance(operand, list) else [operand]
+        tests = {
+            "any": lambda v: any(x in have for x in v),
+            "all": lambda v: all(x in have for x in v),
+            "not": lambda v: not any(x in have for x in v),
+            "min": lambda v: have and value >= v[0],
+            "max": lambda v: have and value <= v[0],
+            "above": lambda v: have and value > v[0],
+            "below": lambda v: have and value < v[0],
+        }
+        if not tests[operator](values):
+            return False
+    return True
+
+
+def kilometres(a, b):
+    degrees = [one.get(name) for one in (a, b) for name in ("latitude", "longitude")]
+    if None in degrees:
+        return math.inf
+    p, x, q, y = map(math.radians, degrees)
+    half = math.sin((q - p) / 2) ** 2 + math.cos(p) * math.cos(q) * math.sin((y - x) / 2) ** 2
+    return 2 * 6371 * math.asin(math.sqrt(half))
+
+
+def expected(order, anchor, k, same_market, where, fill=False, max_per=None, new_slots=0, **near):
+    def passes(one):
+        low, high = near.get("price_ratio", (None, None))
+        prices = one["price"], anchor.get("price")
+        return (
+            all(holds(one[name], wanted) for name, wanted in where.items() if name != scope_name)
+            and kilometres(one, anchor) <= near.get("within_km", math.inf)
+            and (not high or (None not in prices and (low or 0) <= prices[0] / prices[1] <= high))
+        )
+
+    scope_name = "market" if not isinstance(where.get("market", {}), dict) else None
+    own = anchor.get("market") if same_market and "market" not in where else None
+    scope = where["market"] if scope_name else own
+    passing = [one for one in order if passes(one)]
+    inside = [one for one in passing if scope is None or holds(one["market"], scope)]
+    offers = inside + [one for one in passing if fill and one not in inside]
+
+    def greedy(picks, offers, k):
+        for one in offers:
+            fits = all(
+                one[name] is None or sum(p[name] == one[name] for p in picks) < most
+                for name, most in (max_per or {}).items()
+            )
+            if len(picks) < k and fits and one not in picks:
+                picks = [*picks, one]
+        return picks
+
+    picks = greedy([], offers, k)
+    if sum(one["new"] for one in picks) < min(new_slots, k):
+        reserved = greedy([], [one for one in offers if one["new"]], min(new_slots, k))
+        room = sum(one in inside for one in reserved) + k - sum(one in inside for one in picks)
+        picks = greedy(reserved[:room], offers, k)
+    return [one["listing_id"] for one in offers if one in picks]
+
+
+def names(found):
+    return [one.listing_id for one in found]
+
+
+@settings(max_examples=40)
+@given(st.lists(ids, min_size=1, max_size=3), st.sampled_from([1, 5, 12]), st.booleans(), filters)
+def test_an_answer_is_what_brute_force_picks_from_the_whole_order(world, history, k, same, filters):
+    model, listings = world
+    anchor = listings[history[-1]]
+    described = {name: anchor[name] for name in model.attributes}
+    for ask in (
+        lambda *how, **filters: model.similar(history[-1], *how, **filters),
+        lambda *how, **filters: model.recommend(history, *how, **filters),
+        lambda *how, **filters: model.similar_to_new(described, *how, **filters),
+    ):
+        order = [listings[one] for one in names(ask(10 * SIZE, False))]
+        assert all(one["active"] for one in order)
+        assert len(order) >= sum(one["active"] for one in listings.values()) - len(history)
+        assert names(ask(k, same, **filters)) == expected(order, anchor, k, same, **filters)
+
+
+@pytest.mark.parametrize("same_market", [True, False])
+@pytest.mark.parametrize(
+    "filters",
+    [{}, {"where": {"pets": True}, "max_per": {"brand": 2}, "new_slots": 1, "fill": True}],
+)
+def test_the_export_gives_the_served_lists(world, same_market, filters):
+    model, _ = world
+    table = pa.Table.from_batches(model.neighbour_batches(9, same_market, **filters)).to_pandas()
+    for listing_id in model.listing_ids[::31]:
+        rows, found = (
+            table[table.listing_id == listing_id],
+            model.similar(listing_id, 9, same_market, **filters),
+        )
+        assert list(rows.neighbour_id) == names(found)
+        assert list(rows.score) == pytest.approx([one.score for one in found], abs=1e-4)
+
+
+@given(ids, st.lists(ids, min_size=5, max_size=10), st.sampled_from(["host", "amenities"]))
+def test_two_limits_give_as_long_a_list_as_any_choice_could(shop, query, allowed, second):
+    def fits(chosen):
+        values = [(name, one[name]) for one in chosen for name in ("brand", second) if one[name]]
+        flat = [(n, v) for n, value in values for v in (value if type(value) is list else [value])]
+        return max(Counter(flat).values(), default=0) <= 1
+
+    offers = [shop.listing(one) for one in names(shop.similar(query, 99, False, allow=allowed))]
+    longest = max(n for n in range(6) if any(map(fits, combinations(offers, n))))
+    found = shop.similar(query, 5, False, allow=allowed, max_per={"brand": 1, second: 1})
+    assert len(found) == longest
+    assert fits([shop.listing(one) for one in names(found)])
+
+
+def test_short_filters_are_spellings_of_where(shop):
+    short = {
+        "market": "M1",
+        "listing_type": "room",
+        "min_price": 50,
+        "max_price": 200,
+        "min_capacity": 2,
+    }
+    where = {
+        "market": "M1",
+        "listing_type": ["room"],
+        "price": {"min": 50, "max": 200},
+        "capacity": {"min": 2},
+    }
+    assert shop.similar("L3", **short) == shop.similar("L3", where=where) != []
+
+
+@pytest.mark.parametrize(
+    ("filters", "note"),
+    [
+        ({"market": "m1"}, "No listing has market 'm1'. Did you mean 'M1'?"),
+        ({"market": "M1,M2"}, "give `where` a list"),
+        ({"where": {"brand": ["nobody"]}}, "No listing has brand 'nobody'"),
+        ({"where": {"brand": []}}, "has no values"),
+        ({"min_price": 90, "where": {"price": {"max": 10}}}, "both at least 90 and at most 10"),
+    ],
+)
+def test_an_empty_answer_says_why(shop, filters, note):
+    found = shop.similar("L1", **filters)
+    assert found == []
+    assert note in found.notes[0]
+    assert shop.similar("L1").notes == ()
+
+
+def test_a_relative_filter_says_what_the_query_lacks(shop):
+    found = shop.similar_to_new({"brand": "B1"}, within_km=5, price_ratio=(0.5, 2))
+    assert found == []
+    assert [note.split()[-1] for note in found.notes] == ["coordinates.", "price."]
+
+
+@pytest.mark.parametrize(
+    ("filters", "message"),
+    [
+        ({"where": {"colour": "red"}}, "'colour' is not declared.*brand, host, pets"),
+        ({"max_per": {"colour": 1}}, "not declared"),
+        ({"where": {"title": "mug"}}, "is text"),
+        ({"where": {"pets": "yes"}}, "true or false"),
+        ({"where": {"brand": {"min": 3}}}, "takes any, not"),
+        ({"where": {"brand": [["B1"]]}}, "a string"),
+        ({"where": {"rating": {"min": "4"}}}, "a number"),
+        ({"where": {"brand": ["x"] * 1001}}, "at most 1,000"),
+        ({"where": {"brand": "x" * 1001}}, "over 1,000 characters"),
+        ({"where": "brand=B1"}, "maps attributes"),
+        ({"price_ratio": (2, 0.5)}, "lowest and a highest"),
+        ({"within_km": -1}, "negative"),
+        ({"max_per": {"brand": 0}}, "1 or more"),
+        ({"new_slots": 1.5}, "whole number"),
+        ({"fill": "no"}, "True or False"),
+    ],
+)
+def test_a_bad_filter_is_named(shop, filters, message):
+    with pytest.raises(InputError, match=message):
+        shop.similar("L1", **filters)
