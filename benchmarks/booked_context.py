@@ -1,6 +1,6 @@
 """Whether the booked context helps to find the listing that a guest goes on to book.
 
-    python -m benchmarks.booked_context EVENTS [--config FILE] [--set KEY=VALUE]
+    python -m benchmarks.booked_context EVENTS [--bookings FILE] [--config FILE] [--set KEY=VALUE]
 
 The latest fifth of the sessions is held out. A case is a listing that one of them booked and had
 not clicked; the query is the mean of the session's clicks, and the ranking is by cosine alone.
@@ -74,6 +74,7 @@ def change(differences: Floats, visitors: Ints) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("events", nargs="+")
+    parser.add_argument("--bookings")
     parser.add_argument("--config", type=Path)
     parser.add_argument("--set", action="append", default=[])
     arguments = parser.parse_args()
@@ -81,7 +82,7 @@ def main() -> None:
     models, contexts, cases = {}, {}, []
     for name, overrides in VARIANTS.items():
         settings = load_settings(arguments.config, [*arguments.set, *overrides])
-        with prepared(arguments.events, None, settings) as data:
+        with prepared(arguments.events, None, settings, arguments.bookings) as data:
             split = round(len(data.sessions) * (1 - HELD_OUT))
             # The first variant has only each session's own bookings.
             cases = cases or cases_in(data.sessions.between(split, len(data.sessions)))

@@ -10,7 +10,7 @@ from prefect.artifacts import create_markdown_artifact
 
 from listing2vec.core.settings import load_settings
 from listing2vec.features.showings import OUTCOME_WINDOW
-from listing2vec.workflow.feature_export import FeatureExport
+from listing2vec.workflow.feature_export import FeatureExport, export_settings
 
 
 @flow(name="listing2vec-features", persist_result=False)
@@ -23,15 +23,16 @@ def export_features(
     users: str | None = None,
     config: Path | None = None,
     overrides: list[str] | None = None,
+    bookings: str | None = None,
 ) -> None:
     """Replace the partitions from `first` to `last`, both included.
 
     By default these are yesterday and the seven days before it, whose labels may have changed.
     """
-    settings = load_settings(config, overrides or [])
+    settings = export_settings(load_settings(config, overrides or []), store)
     last = last or datetime.now(ZoneInfo(settings.events.timezone)).date() - timedelta(days=1)
     first = first or last - timedelta(microseconds=OUTCOME_WINDOW)
-    export = FeatureExport(events, store, settings, users=users)
+    export = FeatureExport(events, store, settings, users=users, bookings=bookings)
     with logs_in_prefect():
         coverage = as_task("export", lambda: export.days(out, first, last))
     create_markdown_artifact(

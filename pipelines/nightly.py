@@ -18,5 +18,6 @@ def retrain_and_export(job: Job, features_out: str) -> None:
         users=job.users,
         config=job.config,
         overrides=job.overrides,
+        bookings=job.bookings,
     )
     retrained.result()

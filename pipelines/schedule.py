@@ -71,6 +71,7 @@ def _anchored(job: Job) -> Job:
             "store": _absolute(job.store),
             "listings": job.listings and _absolute(job.listings),
             "users": job.users and _absolute(job.users),
+            "bookings": job.bookings and _absolute(job.bookings),
             "config": job.config and job.config.absolute(),
         }
     )

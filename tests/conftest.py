@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.postgres import PASSWORD, serving_postgres
+
 os.environ |= {
     "DO_NOT_TRACK": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
@@ -20,3 +22,16 @@ def real_data():
     if "LISTING2VEC_DATA" not in os.environ:
         pytest.skip("set LISTING2VEC_DATA to the folder of public click logs")
     return Path(os.environ["LISTING2VEC_DATA"])
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with serving_postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(postgres_server, monkeypatch):
+    """An empty database of the test's own."""
+    monkeypatch.setenv("PGPASSWORD", PASSWORD)
+    return postgres_server.new_database()

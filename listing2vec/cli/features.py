@@ -37,17 +37,18 @@ def features(
     store: options.StoreUrl = options.DEFAULT_STORE,
     config: options.Config = None,
     overrides: options.Overrides = None,
+    bookings: options.Bookings = None,
 ) -> None:
     """Write ranking features and labels, a row for each search and listing that it showed."""
     from listing2vec.core.settings import load_settings
     from listing2vec.features.coverage import HEADER
     from listing2vec.logs.times import parse_time
-    from listing2vec.workflow.feature_export import FeatureExport
+    from listing2vec.workflow.feature_export import FeatureExport, export_settings
 
-    settings = load_settings(config, overrides or [])
+    settings = export_settings(load_settings(config, overrides or []), store, version)
     zone = settings.events.timezone
     start, end = (None if text is None else parse_time(text, zone) for text in (since, until))
-    export = FeatureExport(events, store, settings, users=users, version=version)
+    export = FeatureExport(events, store, settings, users=users, version=version, bookings=bookings)
     if candidates is not None:
         if daily or start or end:
             raise InputError("--candidates returns all your rows. Drop --since, --until, --daily.")

@@ -10,7 +10,15 @@ from listing2vec.cli.log import switch_to_json
 DEFAULT_STORE = "store"
 
 Events = Annotated[
-    list[str], typer.Argument(metavar="EVENTS", help="Files, folders, globs or s3:// URLs.")
+    list[str],
+    typer.Argument(
+        metavar="EVENTS",
+        help="Files, folders, globs, Delta tables, s3:// or postgresql:// URLs, or -.",
+    ),
+]
+Bookings = Annotated[
+    str | None,
+    typer.Option("--bookings", metavar="FILE", help="Bookings, where the events lack them."),
 ]
 Listings = Annotated[str | None, typer.Option("--listings", metavar="FILE", help="The catalogue.")]
 StoreUrl = Annotated[str, typer.Option("--store", metavar="DIR", help="Folder or s3:// URL.")]

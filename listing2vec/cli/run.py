@@ -46,6 +46,7 @@ def run(
     config: options.Config = None,
     overrides: options.Overrides = None,
     log_json: options.LogJson = False,
+    bookings: options.Bookings = None,
 ) -> None:
     """Turn a click log into a version: sessions, training, evaluation, index, gate, publish."""
     from listing2vec.logs.times import parse_time
@@ -58,6 +59,7 @@ def run(
         store=store,
         listings=listings,
         users=users,
+        bookings=bookings,
         config=config,
         overrides=overrides or [],
         force=force,

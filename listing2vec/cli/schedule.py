@@ -30,10 +30,14 @@ def schedule(
     config: options.Config = None,
     overrides: options.Overrides = None,
     log_json: options.LogJson = False,
+    bookings: options.Bookings = None,
 ) -> None:
     """Retrain on a schedule until stopped, with the server at PREFECT_API_URL or a local one."""
+    from listing2vec.logs.sources.finding import is_stream
     from listing2vec.workflow.job import Job
 
+    if any(map(is_stream, filter(None, [*events, listings, users, bookings]))):
+        raise InputError("A schedule reads its input anew each time, so it cannot be piped in.")
     if alias and features_out:
         raise InputError(
             "Features come from the served versions, not from an alias's. "
@@ -46,6 +50,7 @@ def schedule(
         store=store,
         listings=listings,
         users=users,
+        bookings=bookings,
         config=config,
         overrides=overrides or [],
         alias=alias,

@@ -1,11 +1,13 @@
 """Names of input columns and event types."""
 
 import unicodedata
+from functools import lru_cache
 from typing import Final
 
 LISTING_ID: Final = "listing_id"
 TIMESTAMP: Final = "timestamp"
 USER_ID: Final = "user_id"
+ANONYMOUS_ID: Final = "anonymous_id"
 SESSION_ID: Final = "session_id"
 EVENT: Final = "event"
 SEQUENCE: Final = "sequence"
@@ -47,6 +49,7 @@ EVENT_COLUMNS: Final = (
     LISTING_ID,
     TIMESTAMP,
     USER_ID,
+    ANONYMOUS_ID,
     SESSION_ID,
     EVENT,
     SEQUENCE,
@@ -55,6 +58,11 @@ EVENT_COLUMNS: Final = (
     POSITION,
     IMPRESSIONS,
 )
+VISITOR_IDS: Final = (USER_ID, ANONYMOUS_ID, SESSION_ID)
+"""A row's visitor is the first of these that it has."""
+BOOKING_COLUMNS: Final = (LISTING_ID, TIMESTAMP, *VISITOR_IDS, SEQUENCE, SEARCH_ID)
+LONGEST_ID: Final = 1000
+"""In characters."""
 ATTRIBUTES: Final = (MARKET, LATITUDE, LONGITUDE, LISTING_TYPE, PRICE, CAPACITY, TITLE, ACTIVE)
 
 CLICK: Final = "click"
@@ -73,6 +81,7 @@ RESERVED: Final = (
 """The names that a declared attribute cannot have."""
 
 
+@lru_cache(4096)
 def name_key(name: str) -> str:
     """What `Listing ID`, `listingId` and `listing_id` have in common."""
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold())) or name

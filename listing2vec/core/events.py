@@ -13,6 +13,7 @@ EVENT_SCHEMA = pa.schema(
     [
         (c.VISITOR, pa.string()),
         (c.USER_ID, pa.string()),
+        (c.ANONYMOUS_ID, pa.string()),
         (c.SESSION_ID, pa.string()),
         (c.TIMESTAMP, pa.timestamp("us", "UTC")),
         (c.EVENT, pa.string()),
@@ -32,7 +33,8 @@ class EventLog(Record):
 
     Events have our type names and no duplicates. A source row that is both a click and a booking
     stands twice. `listing_id` is null only on a row that carries `impressions`. Listing attributes
-    that the source carried follow as further columns.
+    that the source carried follow as further columns. An anonymous row that was joined to a
+    later login has that user's `user_id`.
     """
 
     folder: Path
@@ -43,3 +45,10 @@ class EventLog(Record):
     """All the source's own columns, for messages."""
     first: datetime
     last: datetime
+    strays_after: datetime | None = None
+    """Where the log's traffic ends, if a few events are stamped well after that."""
+
+    @property
+    def cutoff(self) -> datetime:
+        """The time up to which the log is whole."""
+        return self.strays_after or self.last

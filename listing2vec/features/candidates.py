@@ -28,7 +28,7 @@ class Candidates:
 
 
 def read_candidates(location: str, settings: Settings) -> Candidates:
-    """A row without a `user_id` is of its `session_id`, if the file has that, or has no history."""
+    """A row without a `user_id` is of its `anonymous_id` or `session_id`, or has no history."""
     rows = read_table(location, settings, [c.USER_ID, c.LISTING_ID, c.TIMESTAMP])
     null_ids = settings.events.null_ids
     with located(location):
@@ -44,11 +44,11 @@ def read_candidates(location: str, settings: Settings) -> Candidates:
                 "Fix it, or set events.time_format."
             )
         users = to_ids(rows[c.USER_ID], null_ids)
-        session = bind(rows.column_names, [c.SESSION_ID], settings.events.columns).get(c.SESSION_ID)
-        sessions = to_ids(rows[session], null_ids) if session else pa.nulls(len(rows), pa.string())
+        bound = bind(rows.column_names, [c.ANONYMOUS_ID, c.SESSION_ID], settings.events.columns)
+        others = [to_ids(rows[their], null_ids) for their in bound.values()]
     # No real id is empty, so an empty one has no history and no vector.
     events = {
-        c.VISITOR: pc.coalesce(users, sessions, ""),
+        c.VISITOR: pc.coalesce(users, *others, ""),
         c.USER_ID: users,
         c.TIMESTAMP: times,
         c.EVENT: pa.repeat(CANDIDATE, len(rows)),

@@ -19,9 +19,8 @@ from listing2vec.features.histories import Histories, Moments
 from listing2vec.features.showings import Showings
 from listing2vec.logs.batches import located
 from listing2vec.logs.cleaning import converted, event_keys, types_by_key
-from listing2vec.logs.names import bind
+from listing2vec.logs.names import bind, likely_event_column
 from listing2vec.logs.numbers import unreadable
-from listing2vec.logs.synonyms import guess_columns
 from listing2vec.logs.texts import to_ids
 from listing2vec.logs.times import to_times
 
@@ -89,8 +88,8 @@ def _events(records: list[Mapping[str, Any]], settings: EventSettings) -> pa.Tab
     header = list(dict.fromkeys(str(key) for record in records for key in record))
     bound = bind(header, c.EVENT_COLUMNS, settings.columns)
     untyped = c.EVENT not in bound and settings.columns.get(c.EVENT) != ""
-    if untyped and (likely := guess_columns(header, [c.EVENT], "events")):
-        raise InputError(f"Name the key {likely[c.EVENT]!r} `event`, or all would count as clicks.")
+    if untyped and (likely := likely_event_column(header)):
+        raise InputError(f"Name the key {likely!r} `event`, or all would count as clicks.")
     typed = _typed(records, bound.pop(c.EVENT, None), settings)
     places = [place for place, _ in typed]
     columns = {field.name: pa.nulls(len(typed), field.type) for field in EVENT_SCHEMA}

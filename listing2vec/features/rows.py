@@ -56,7 +56,9 @@ class Rows:
                 times = activity.times[searches.events]
                 searches = searches.only((times >= start) & (times < end))
                 features = self.timeline.columns(showings, searches.events, searches.shown)
-                columns = searches.keys() | features | searches.outcomes(microseconds(events.last))
+                columns = (
+                    searches.keys() | features | searches.outcomes(microseconds(events.cutoff))
+                )
                 step.advance(len(activity), f"{self.timeline.coverage.rows:,} rows")
                 if len(searches.events):
                     yield pa.table(columns, SEARCH_SCHEMA)

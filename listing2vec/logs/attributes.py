@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -18,12 +19,15 @@ from listing2vec.core.catalogue import catalogue_schema
 from listing2vec.core.errors import InputError
 from listing2vec.core.settings import Settings
 from listing2vec.core.settings.logs import EventSettings
+from listing2vec.logs.clues import Clues
 from listing2vec.logs.names import bind
 from listing2vec.logs.numbers import to_booleans, to_numbers, unreadable
-from listing2vec.logs.texts import Column, plain, to_labels, to_text
+from listing2vec.logs.texts import Column, is_list, plain, regrouped, to_labels, to_text
 from listing2vec.logs.times import to_times
 
 logger = logging.getLogger(__name__)
+
+_ITEM = re.compile(r"""\"([^"]*)"|'([^']*)'|([^,\s][^,]*)""")
 
 
 @dataclass
@@ -56,7 +60,7 @@ class Attributes:
 
     @classmethod
     def of_catalogue(cls, settings: Settings, written: EventSettings) -> Self:
-        return cls._of(settings, settings.listings.columns, written)
+        return cls._of(settings, written.columns, written)
 
     @classmethod
     def of_events(cls, settings: Settings) -> Self:
@@ -76,77 +80,76 @@ class Attributes:
     def bind(self, header: Sequence[str]) -> dict[str, str]:
         return bind(header, self.schema.names, self.mapping)
 
-    def converted(self, name: str, column: Column, unread: Unread) -> pa.Array:
+    def converted(self, name: str, column: Column, unread: Unread, clues: Clues) -> pa.Array:
         """The column with its type in the catalogue. Unreadable values are null, and are noted."""
-        values = self._created(column) if name == c.CREATED_AT else self._of_kind(name, column)
+        try:
+            values = self._typed(name, column, clues.about(name))
+        except InputError:
+            # A column that only happens to be called `created_at` must not stop a run.
+            if name != c.CREATED_AT or self.mapping.get(name):
+                raise
+            values = pa.nulls(len(column), self.schema.field(name).type)
         if name in MAX_DEGREES:
             values = pc.if_else(pc.less_equal(pc.abs(values), MAX_DEGREES[name]), values, None)
         if len(lost := column.filter(unreadable(column, values))):
             unread.update(Unread(Counter({name: len(lost)}), {name: str(lost[0])}))
         return values
 
-    def _of_kind(self, name: str, column: Column) -> pa.Array:
+    def _typed(self, name: str, column: Column, clues: Clues) -> pa.Array:
+        if name == c.CREATED_AT:
+            return to_times(column, self.settings, clues)
         match self.kinds[name]:
             case "label":
                 return to_labels(column)
             case "flag":
                 return to_booleans(column)
             case "labels":
-                return to_label_lists(column, self.settings.list_separator)
+                return to_label_lists(column, self.settings.list_separator, clues)
             case "number":
-                return to_numbers(column, self.settings.decimal)
+                return to_numbers(column, self.settings.decimal, clues)
             case "text":
                 return to_text(column)
             case "vector":
                 return to_vectors(column)
 
-    def _created(self, column: Column) -> pa.Array:
-        try:
-            return to_times(column, self.settings)
-        except InputError:
-            if self.mapping.get(c.CREATED_AT):
-                raise
-            return pa.nulls(len(column), self.schema.field(c.CREATED_AT).type)
 
-
-def to_label_lists(column: Column, separator: str | None) -> pa.Array:
+def to_label_lists(column: Column, separator: str | None, clues: Clues) -> pa.Array:
+    """From lists, or from text such as `a|b` or `["a", "b"]`. `[]` is known to be empty."""
     lists = plain(column)
-    if not hasattr(lists.type, "value_type"):
+    if not is_list(lists):
         text = to_text(lists).dictionary_encode()
         cells = text.dictionary.to_pylist()
-        bare = [cell for cell in cells if not cell.startswith("[")]
-        mark = separator or next((m for m in "|;" if any(m in cell for cell in bare)), ",")
-        lists = pa.array([_items(cell, mark) for cell in cells], ARROW_TYPES["labels"])
+        # Labels often hold commas, so only the likeliest separator that the column has is one.
+        for mark in "|;":
+            clues.note(mark, any(mark in cell for cell in cells if cell[0] not in "[{"))
+        separator = separator or next(filter(clues.holds, "|;"), ",")
+        lists = pa.array([_labels_in(cell, separator) for cell in cells], ARROW_TYPES["labels"])
         lists = lists.take(text.indices)
-    return _regrouped(lists, to_labels(pc.list_flatten(lists)), lists.is_null())
+    return regrouped(lists, to_labels(pc.list_flatten(lists)), keep_empty=True)
 
 
-def _items(cell: str, mark: str) -> list[str] | None:
-    if not cell.startswith("["):
-        return cell.split(mark)
-    with suppress(ValueError):
-        return [str(item) for item in json.loads(cell) if item is not None]
-    return None
+def _labels_in(cell: str, separator: str) -> list[str] | None:
+    if cell[0] not in "[{":
+        return cell.split(separator)
+    with suppress(ValueError, RecursionError):
+        items = json.loads(cell)
+        if items and (isinstance(items, dict) or any(isinstance(i, dict | list) for i in items)):
+            return None
+        return [str(item) for item in items if item is not None]
+    # As Python, NumPy or PostgreSQL print a list.
+    return ["".join(item) for item in _ITEM.findall(cell[1:-1])] if cell[-1] in "]}" else None
 
 
 def to_vectors(column: Column) -> pa.Array:
+    """From lists, or from numbers in text. One number that cannot be read spoils its vector."""
     lists = plain(column)
-    if not hasattr(lists.type, "value_type"):
+    if not is_list(lists):
         spaced = pc.replace_substring_regex(to_text(lists), r"[][{}(),;|]", " ")
         lists = pc.utf8_split_whitespace(to_text(spaced))
     numbers = to_numbers(pc.list_flatten(lists), ".").cast(pa.float32())
-    broken = np.array(lists.is_null())
-    owners = np.asarray(pc.list_parent_indices(lists))
-    broken[owners[~np.asarray(pc.is_finite(numbers).fill_null(False))]] = True
-    broken |= np.asarray(pc.list_value_length(lists).fill_null(0)) == 0
-    return _regrouped(lists, pc.if_else(broken[owners], None, numbers), pa.array(broken))
-
-
-def _regrouped(lists: pa.Array, items: pa.Array, unknown: pa.Array) -> pa.Array:
-    owners = pc.list_parent_indices(lists).filter(items.is_valid())
-    lengths = np.bincount(owners.to_numpy(), minlength=len(lists))
-    offsets = pa.array(np.append(0, np.cumsum(lengths)), pa.int32())
-    return pa.ListArray.from_arrays(offsets, items.drop_null(), mask=unknown)
+    owners = np.repeat(np.arange(len(lists)), pc.list_value_length(lists).fill_null(0))
+    spoiled = np.isin(owners, owners[~np.asarray(pc.is_finite(numbers).fill_null(False))])
+    return regrouped(lists, pc.if_else(spoiled, None, numbers))
 
 
 def with_even_vectors(table: pa.Table, place: str, lengths: Mapping[str, int]) -> pa.Table:

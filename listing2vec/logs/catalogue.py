@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +16,13 @@ from listing2vec.core.events import EventLog
 from listing2vec.core.settings import Settings
 from listing2vec.core.settings.logs import EventSettings
 from listing2vec.logs.attributes import Attributes, Unread, with_even_vectors
-from listing2vec.logs.batches import Wanted, located
+from listing2vec.logs.batches import Batch, Wanted, located, remedies_for
+from listing2vec.logs.clues import Clues
 from listing2vec.logs.database import connect, identifier, parquet_scan
-from listing2vec.logs.names import bind, sought
-from listing2vec.logs.tables import read_whole, require
-from listing2vec.logs.texts import to_ids, to_text
+from listing2vec.logs.names import bind, require, sought
+from listing2vec.logs.rejects import LONG_ID
+from listing2vec.logs.tables import read_whole
+from listing2vec.logs.texts import overlong, to_ids, to_text
 
 logger = logging.getLogger(__name__)
 
@@ -82,18 +85,12 @@ def warn_if_mismatched(location: str, catalogue: pa.Table, clicked: Sequence[str
         )
 
 
-def catalogue_file_settings(settings: Settings) -> EventSettings:
-    """How the catalogue's text is read: as the events', but for its own encoding."""
-    encoding = settings.listings.encoding or settings.events.encoding
-    return settings.events.model_copy(update={"encoding": encoding, "format": "auto"})
-
-
 def _read_file(
     location: str, settings: Settings, extra: Sequence[str], changes: bool
 ) -> tuple[pa.Table, list[str]]:
     """The file's listings, and its header."""
-    mapping = settings.listings.columns
-    attributes = Attributes.of_catalogue(settings, catalogue_file_settings(settings))
+    written = settings.listings.over(settings.events)
+    attributes, mapping = Attributes.of_catalogue(settings, written), written.columns
     texts = [c.LISTING_ID, *(name for name in extra if name not in attributes.schema.names)]
     ours = list(dict.fromkeys([*texts, *attributes.schema.names]))
     typed = [*settings.features.listing_columns, *settings.features.user_columns]
@@ -103,26 +100,54 @@ def _read_file(
             "attribute, one of features.listing_columns or one of these on the left: "
             f"{', '.join(CATALOGUE_SCHEMA.names)}."
         )
-    required = [c.LISTING_ID, *(our for our in ours if mapping.get(our) and not changes)]
-    parts, unread = [], Unread()
-    header: dict[str, None] = {}
-    for batch in read_whole(str(location), attributes.settings, Wanted(sought(ours, mapping))):
-        header |= dict.fromkeys(batch.header)
+    wanted = Wanted(sought(ours, mapping))
+    with remedies_for("listings"):
+        batches = _plain_changes(location, written, wanted, settings) if changes else None
+        batches = batches or read_whole(location, "listings", written, wanted, settings)
+        header = list(dict.fromkeys(name for batch in batches for name in batch.header))
+        required = [c.LISTING_ID, *(our for our in ours if mapping.get(our) and not changes)]
         with located(location):
-            require(batch.header, required, mapping, "listings")
-            bound = bind(batch.header, texts, mapping) | attributes.bind(batch.header)
-        part = {}
-        for our, their in bound.items():
-            column = batch.cells[their]
-            with located(f"{location}, column {their}"):
-                if our in attributes.schema.names:
-                    part[our] = attributes.converted(our, column, unread)
-                else:
-                    part[our] = to_ids(column) if our == c.LISTING_ID else to_text(column)
-        parts.append(pa.table(part))
-    unread.warn(location)
-    table = pa.concat_tables(parts, promote_options="default")
-    return _one_row_each(_with_ids(table, location), location), list(header)
+            for batch in batches:
+                require(header if batch.keyed else batch.header, required, mapping, "listings")
+            table = _converted(batches, texts, attributes, location)
+    return _one_row_each(_with_ids(table, location), location), header
+
+
+def _plain_changes(
+    location: str, written: EventSettings, wanted: Wanted, settings: Settings
+) -> list[Batch] | None:
+    """Changes are read without the catalogue's own shape if they have a header of known names."""
+    shape = {"format": "auto", "separator": None, "header": None, "select": None}
+    if (plain := written.model_copy(update=shape)) != written:
+        with suppress(InputError):
+            batches = read_whole(location, "listings", plain, wanted, settings)
+            if all(wanted.among(batch.header) == batch.header for batch in batches):
+                return batches
+    return None
+
+
+def _converted(
+    batches: Sequence[Batch], texts: Sequence[str], attributes: Attributes, location: str
+) -> pa.Table:
+    clues = Clues()
+    while True:
+        parts, unread = [], Unread()
+        for batch in batches:
+            bound = bind(batch.header, texts, attributes.mapping) | attributes.bind(batch.header)
+            part = {}
+            for our, their in bound.items():
+                column = batch.cells[their]
+                with clues.postponing_doubts(), located(f"Column {their}"):
+                    if our in attributes.schema.names:
+                        part[our] = attributes.converted(our, column, unread, clues)
+                    elif our == c.LISTING_ID:
+                        part[our] = to_ids(column, clues=clues)
+                    else:
+                        part[our] = to_text(column)
+            parts.append(pa.table(part))
+        if clues.settled():
+            unread.warn(location)
+            return pa.concat_tables(parts, promote_options="default")
 
 
 def _with_ids(table: pa.Table, location: str) -> pa.Table:
@@ -133,6 +158,9 @@ def _with_ids(table: pa.Table, location: str) -> pa.Table:
     if missing := table[c.LISTING_ID].null_count:
         logger.warning("%s: Skipped %d row(s) with no listing_id.", location, missing)
         table = table.filter(table[c.LISTING_ID].is_valid())
+    if (long := overlong(table[c.LISTING_ID].combine_chunks())).any():
+        logger.warning("%s: Skipped %d row(s) with an %s.", location, long.sum(), LONG_ID)
+        table = table.filter(~long)
     if not len(table):
         raise InputError(f"{location} has no listings. Export it again, or leave out --listings.")
     return table

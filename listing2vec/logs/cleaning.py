@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 import numpy as np
@@ -11,18 +12,17 @@ import pyarrow.compute as pc
 
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Bools
+from listing2vec.core.errors import InputError
 from listing2vec.core.events import EVENT_SCHEMA
 from listing2vec.core.settings.logs import EventSettings
 from listing2vec.logs import rejects
 from listing2vec.logs.attributes import Attributes, Unread
-from listing2vec.logs.batches import Batch, located
-from listing2vec.logs.names import bind
+from listing2vec.logs.batches import Batch, Wanted, located
+from listing2vec.logs.clues import Clues
+from listing2vec.logs.names import bind, sought
 from listing2vec.logs.numbers import to_integers, to_numbers, unreadable
-from listing2vec.logs.sources import Source
-from listing2vec.logs.texts import Column, tally, to_id_lists, to_ids, to_text
+from listing2vec.logs.texts import Column, overlong, tally, to_id_lists, to_ids, to_text
 from listing2vec.logs.times import to_times
-
-COLUMNS = (*c.EVENT_COLUMNS, *c.ATTRIBUTES)
 
 _MEASURES = (c.SEQUENCE, c.DWELL_SECONDS, c.POSITION)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -31,15 +31,121 @@ _BEFORE_ANY_LOG = datetime(1980, 1, 1, tzinfo=UTC)
 
 @dataclass(frozen=True)
 class Cleaned:
-    source: Source
     events: pa.Table
-    """The columns that the file has, and `arrival`. `event` is still their value, as a key."""
-    header: list[str]
-    read: int
+    """The columns that the source has, and `arrival`. `event` is still their value, as a key."""
+    logins: pa.Table | None
+    """The times and visitor ids of rows of unmapped types that name a user, such as a login."""
     unmapped: Counter[str]
     without_visitor: int
     bad: pa.Table
     unread: Unread
+
+
+@dataclass(frozen=True)
+class Cleaner:
+    settings: EventSettings
+    attributes: Attributes | None
+    """None for a source of bookings, which has neither attributes nor event types."""
+    horizon: datetime
+    clues: Clues
+
+    @property
+    def wanted(self) -> Wanted:
+        carried = self.attributes.schema.names if self.attributes else []
+        return Wanted(sought([*c.EVENT_COLUMNS, *carried], self.settings.columns))
+
+    def bind(self, header: list[str]) -> dict[str, str]:
+        if self.attributes is None:
+            return bind(header, c.BOOKING_COLUMNS, self.settings.columns)
+        return bind(header, c.EVENT_COLUMNS, self.settings.columns) | self.attributes.bind(header)
+
+    def clean(self, batch: Batch) -> Cleaned:
+        with located(batch.place):
+            bound = self.bind(batch.header)
+        cells = {our: batch.cells[their] for our, their in bound.items()}
+        unmapped, logins = Counter[str](), None
+        # Rows of other types go first: their cells need not hold listings, or anything we can read.
+        if (keys := self._event_keys(batch, cells)) is not None:
+            cells[c.EVENT] = keys
+            mapped = pc.is_in(keys, pa.array(types_by_key(self.settings), pa.string()))
+            if mapped.false_count:
+                unmapped = tally(keys.filter(pc.invert(mapped)))
+                logins = self._logins(cells, pc.invert(mapped))
+                cells = {name: column.filter(mapped) for name, column in cells.items()}
+                arrivals = batch.arrivals[np.asarray(mapped)]
+                batch = replace(batch, cells=batch.cells.filter(mapped), arrivals=arrivals)
+
+        ours, unread, rows = {}, Unread(), len(batch.arrivals)
+        for name, column in cells.items():
+            with located(f"{batch.place}, column {name}"):
+                if self.attributes and name in self.attributes.schema.names:
+                    ours[name] = self.attributes.converted(name, column, unread, self.clues)
+                else:
+                    ours[name] = converted(name, column, self.settings, self.clues)
+        faults = self._faults(cells, ours, rows)
+        valid = ~np.logical_or.reduce(list(faults.values()))
+        kept = valid & _has(ours, *c.VISITOR_IDS, rows=rows)
+        if c.DWELL_SECONDS in ours:
+            # Trackers write -1 for a dwell that they could not measure.
+            dwell = ours[c.DWELL_SECONDS]
+            ours[c.DWELL_SECONDS] = pc.if_else(pc.less(dwell, 0), None, dwell)
+        events = pa.table(ours | {c.ARRIVAL: batch.arrivals})
+        return Cleaned(
+            events=events if kept.all() else events.filter(kept),
+            logins=logins,
+            unmapped=unmapped,
+            without_visitor=int((valid & ~kept).sum()),
+            bad=rejects.bad_rows(batch, faults),
+            unread=unread,
+        )
+
+    def _event_keys(self, batch: Batch, cells: Mapping[str, Column]) -> pa.Array | None:
+        """None where the source has no event column, so that every row is a click."""
+        if self.attributes is None:
+            return pa.repeat(c.BOOK, len(batch.arrivals))
+        typed = f"an event column in {batch.place}"
+        if c.EVENT in cells:
+            self.clues.note(typed, batch.keyed)
+            with located(f"{batch.place}, column {c.EVENT}"):
+                return event_keys(cells[c.EVENT])
+        return (
+            pa.repeat("", len(batch.arrivals)) if batch.keyed and self.clues.holds(typed) else None
+        )
+
+    def _logins(self, cells: Mapping[str, Column], unmapped: pa.Array) -> pa.Table | None:
+        names = [name for name in (c.TIMESTAMP, *c.VISITOR_IDS) if name in cells]
+        if names[:2] != [c.TIMESTAMP, c.USER_ID] or len(names) < 3:
+            return None
+        rows = pc.and_(unmapped, cells[c.USER_ID].is_valid())
+        with suppress(InputError):
+            columns = [
+                converted(n, cells[n].filter(rows), self.settings, self.clues) for n in names
+            ]
+            return pa.table(columns, names)
+        return None
+
+    def _faults(
+        self, cells: Mapping[str, Column], ours: Mapping[str, pa.Array], rows: int
+    ) -> dict[str, Bools]:
+        """Bad rows by reason. A row has only the first reason that applies."""
+        times = ours.get(c.TIMESTAMP, pa.nulls(rows, EVENT_SCHEMA.field(c.TIMESTAMP).type))
+        # Beside real dates, a time near zero is a placeholder. A log may also count from zero.
+        early = pc.less(times, _BEFORE_ANY_LOG)
+        self.clues.note("a real date", early.false_count)
+        if early.true_count and not self.clues.holds("a real date"):
+            early = pc.less(times, _EPOCH)
+        ids = [ours[name] for name in (c.LISTING_ID, *c.VISITOR_IDS, c.SEARCH_ID) if name in ours]
+        tests = {
+            rejects.BAD_TIME: early.fill_null(True),
+            rejects.FUTURE: pc.greater(times, self.horizon).fill_null(False),
+            rejects.NO_LISTING: ~_has(ours, c.LISTING_ID, c.IMPRESSIONS, rows=rows),
+            rejects.LONG_ID: np.logical_or.reduce([np.zeros(rows, bool), *map(overlong, ids)]),
+        } | {f"unreadable {n}": unreadable(cells[n], ours[n]) for n in _MEASURES if n in ours}
+        faults, valid = {}, np.ones(rows, bool)
+        for reason, failed in tests.items():
+            faults[reason] = valid & np.asarray(failed)
+            valid &= ~faults[reason]
+        return faults
 
 
 def types_by_key(settings: EventSettings) -> dict[str, list[str]]:
@@ -58,91 +164,22 @@ def event_keys(column: Column) -> pa.Array:
     return pc.utf8_lower(values).take(distinct.indices)
 
 
-def clean(
-    batch: Batch,
-    source: Source,
-    file_number: int,
-    settings: EventSettings,
-    attributes: Attributes,
-    horizon: datetime,
-) -> Cleaned:
-    with located(source.url):
-        bound = bind(batch.header, c.EVENT_COLUMNS, settings.columns)
-        bound |= attributes.bind(batch.header)
-    cells = {our: batch.cells[their] for our, their in bound.items()}
-    lines = batch.lines
-    read = len(lines) + len(batch.malformed)
-    unmapped: Counter[str] = Counter()
-    # Rows of other types go first: their cells need not hold listings, or anything we can read.
-    if c.EVENT in cells:
-        with located(f"{source.url}, column {c.EVENT}"):
-            keys = cells[c.EVENT] = event_keys(cells[c.EVENT])
-        mapped = pc.is_in(keys, pa.array(types_by_key(settings), pa.string()))
-        if mapped.false_count:
-            unmapped = tally(keys.filter(pc.invert(mapped)))
-            cells = {name: column.filter(mapped) for name, column in cells.items()}
-            lines = lines[np.asarray(mapped)]
-            batch = Batch(batch.header, batch.cells.filter(mapped), lines, batch.malformed)
-
-    ours, unread = {}, Unread()
-    for name, column in cells.items():
-        with located(f"{source.url}, column {name}"):
-            if name in attributes.schema.names:
-                ours[name] = attributes.converted(name, column, unread)
-            else:
-                ours[name] = converted(name, column, settings)
-    faults = _faults(cells, ours, len(lines), horizon)
-    sound = ~np.logical_or.reduce(list(faults.values()))
-    kept = sound & _has(ours, c.USER_ID, c.SESSION_ID, rows=len(lines))
-    if c.DWELL_SECONDS in ours:
-        # Trackers write -1 for a dwell that they could not measure.
-        dwell = ours[c.DWELL_SECONDS]
-        ours[c.DWELL_SECONDS] = pc.if_else(pc.less(dwell, 0), None, dwell)
-    events = pa.table(ours | {c.ARRIVAL: lines + (file_number << 40)})
-    return Cleaned(
-        source=source,
-        events=events if kept.all() else events.filter(kept),
-        header=batch.header,
-        read=read,
-        unmapped=unmapped,
-        without_visitor=int((sound & ~kept).sum()),
-        bad=rejects.bad_rows(source, batch, faults),
-        unread=unread,
-    )
-
-
-def converted(name: str, column: Column, settings: EventSettings) -> pa.Array:
+def converted(
+    name: str, column: Column, settings: EventSettings, clues: Clues | None = None
+) -> pa.Array:
     """An event column in its type. A cell that cannot be read is null."""
+    clues = clues and clues.about(name)
     if name == c.EVENT:
         return column
     if name == c.TIMESTAMP:
-        return to_times(column, settings)
+        return to_times(column, settings, clues)
     if name == c.IMPRESSIONS:
-        return to_id_lists(column, settings.list_separator)
+        return to_id_lists(column, settings.list_separator, clues)
     if name == c.DWELL_SECONDS:
-        return to_numbers(column, settings.decimal)
+        return to_numbers(column, settings.decimal, clues)
     if name in _MEASURES:
-        return to_integers(column, EVENT_SCHEMA.field(name).type, settings.decimal)
-    return to_ids(column, settings.null_ids)
-
-
-def _faults(
-    cells: Mapping[str, Column], ours: Mapping[str, pa.Array], rows: int, horizon: datetime
-) -> dict[str, Bools]:
-    """Bad rows by reason. A row has only the first reason that applies."""
-    times = ours.get(c.TIMESTAMP, pa.nulls(rows, EVENT_SCHEMA.field(c.TIMESTAMP).type))
-    # Beside real dates, a time near zero is a placeholder. A log may also count from zero.
-    dated = pc.any(pc.greater_equal(times, _BEFORE_ANY_LOG)).as_py()
-    tests = {
-        rejects.BAD_TIME: pc.less(times, _BEFORE_ANY_LOG if dated else _EPOCH).fill_null(True),
-        rejects.FUTURE: pc.greater(times, horizon).fill_null(False),
-        rejects.NO_LISTING: ~_has(ours, c.LISTING_ID, c.IMPRESSIONS, rows=rows),
-    } | {f"unreadable {n}": unreadable(cells[n], ours[n]) for n in _MEASURES if n in ours}
-    faults, sound = {}, np.ones(rows, bool)
-    for reason, failed in tests.items():
-        faults[reason] = sound & np.asarray(failed)
-        sound &= ~faults[reason]
-    return faults
+        return to_integers(column, EVENT_SCHEMA.field(name).type, settings.decimal, clues)
+    return to_ids(column, settings.null_ids, clues)
 
 
 def _has(columns: Mapping[str, pa.Array], *names: str, rows: int) -> Bools:

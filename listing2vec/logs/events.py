@@ -1,12 +1,12 @@
-"""A user's event files into one clean log on disk, in bounded memory."""
+"""A user's events and bookings into one clean log on disk, in bounded memory."""
 
 import logging
 import shutil
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -19,15 +19,15 @@ from listing2vec.core.events import EventLog
 from listing2vec.core.funnel import RowCounts
 from listing2vec.core.progress import progress
 from listing2vec.core.settings import Settings
-from listing2vec.logs.attributes import Attributes
-from listing2vec.logs.database import connect
-from listing2vec.logs.duplicates import Duplicates
-from listing2vec.logs.formats import readable
-from listing2vec.logs.parts import Part, completed, log_schema, source_rows
-from listing2vec.logs.rejects import Rejects
+from listing2vec.logs.clues import Clues
+from listing2vec.logs.database import Database, connect
+from listing2vec.logs.parts import Part, completed, log_schema, source_rows, with_visitors
+from listing2vec.logs.revisions import Revisions
 from listing2vec.logs.sources import find_sources
+from listing2vec.logs.sources.base import WarehouseTable
+from listing2vec.logs.sources.reading import Input
 from listing2vec.logs.staging import Staging, reading_threads
-from listing2vec.logs.window import Span, Window
+from listing2vec.logs.window import Window
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ OUTSIDE = "outside the time window"
 
 
 class NoEvents(InputError):
-    """The files could be read, but not one event is left."""
+    """The sources could be read, but not one event is left."""
 
 
 def read_events(
@@ -44,111 +44,180 @@ def read_events(
     settings: Settings,
     work: Path,
     *,
+    bookings: str | None = None,
     since: datetime | None = None,
     until: datetime | None = None,
     rejects: Path | None = None,
+    join_logins: bool = True,
 ) -> EventLog:
-    """Read the events with `since <= time < until` into a new folder under `work`.
+    """Read the events and bookings with `since <= time < until` into a new folder under `work`.
 
     `events.window_days` reaches back from `until`, or else from the newest plausible event. Rows
     that cannot be read are listed in the CSV file `rejects`, if there are any.
     """
     if settings.events.format == "sessions":
         raise SettingsError('This needs events with times, but events.format is "sessions".')
-    sources = readable(find_sources(patterns), settings.events)
+    inputs = [given.without_notes() for given in _inputs(patterns, bookings, settings)]
     window = Window(since, until, settings.events.window_days)
     with connect(settings, work) as database:
         folder = Path(mkdtemp(prefix="events-", dir=work)).resolve()
-        duplicates = Duplicates(database, folder / "digests")
-        staging = Staging(
-            folder,
-            settings.events,
-            Attributes.of_events(settings),
-            window,
-            Rejects(rejects),
-            duplicates,
-        )
         try:
-            staging.fill(sources)
-            log = _finish(staging, patterns)
+            staging = _staged(inputs, settings, window, database, folder, rejects)
+            log = _finish(staging, inputs[0], join_logins)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
-    shutil.rmtree(duplicates.folder)
+    shutil.rmtree(staging.revisions.folder)
     return log
 
 
-def _finish(staging: Staging, patterns: Sequence[str]) -> EventLog:
-    """Take duplicates and rows outside the window out of the parts, and sum up what is left."""
-    parts, dropped = [], staging.dropped
+def event_stamps(
+    patterns: Sequence[str], bookings: str | None, settings: Settings, until: datetime | None
+) -> list[list[str]]:
+    """What changes when the input does: all of a file's changes, and a table's in the window."""
+    inputs = _inputs(patterns, bookings, settings)
+    if all(isinstance(source, WarehouseTable) for given in inputs for source in given.sources):
+        window = Window(None, until, settings.events.window_days)
+        start = window.likely_start(inputs[0])
+        inputs = [window.narrowed(given, start) for given in inputs]
+    return [[source.stamp() for source in given.sources] for given in inputs]
+
+
+def _inputs(patterns: Sequence[str], bookings: str | None, settings: Settings) -> list[Input]:
+    events = Input("events", find_sources(patterns), settings.events)
+    if bookings is None:
+        return [events]
+    sources, written = find_sources([bookings]), settings.bookings.over(settings.events)
+    # The bookings may lie in the events' folder.
+    events = replace(events, sources=sorted({*events.sources} - {*sources}, key=lambda s: s.url))
+    return [events, Input("bookings", sources, written, len(events.sources))]
+
+
+def _staged(
+    inputs: Sequence[Input],
+    settings: Settings,
+    window: Window,
+    database: Database,
+    folder: Path,
+    rejects: Path | None,
+) -> Staging:
+    """Read the inputs, and again if their rows overturn what was assumed in reading them."""
+    clues, start = Clues(), window.likely_start(inputs[0])
+    wanted = [window.narrowed(given, start) for given in inputs]
+    while True:
+        shutil.rmtree(folder)
+        folder.mkdir()
+        if rejects:
+            rejects.unlink(missing_ok=True)
+        staging = Staging(folder, settings, window, Revisions(database, folder / "whole"), rejects)
+        for given in wanted:
+            staging.fill(given, clues)
+        if clues.settled():
+            start = min(start, window.start(staging.traffic.end(hours_ahead=True)))
+            read, wanted = wanted, [window.narrowed(given, start) for given in inputs]
+            if wanted == read:
+                break
+        logger.info("Reading again, since later rows showed how to read earlier ones.")
+    if skipped := len(inputs[0].sources) - len(wanted[0].sources):
+        logger.info("Skipped %d file(s) dated outside the window.", skipped)
+    for tally in staging.tallies:
+        tally.judge()
+    return staging
+
+
+def _finish(staging: Staging, events: Input, join_logins: bool) -> EventLog:
+    """Revise the parts in the light of the whole log, and sum up what is left."""
+    window, revisions, cutoff = (
+        staging.window,
+        staging.revisions,
+        staging.traffic.end(hours_ahead=True),
+    )
+    read = sum(tally.read for tally in staging.tallies)
+    dropped = sum((tally.dropped for tally in staging.tallies), Counter[str]())
+    parts = []
     if staging.parts:
+        start, end = window.start(cutoff), window.end(staging.traffic)
+        join = (
+            join_logins and c.USER_ID in staging.columns and any(p.anonymous for p in staging.parts)
+        )
         schema = log_schema(staging.columns, staging.attributes.schema)
-        span = staging.window.span()
-        if staging.window.until is None and any(part.last >= span.end for part in staging.parts):
-            logger.warning(
-                "A few events come long after all the others, and are left outside the window, "
-                "which ends at %s. If they are real, give a later --until.",
-                f"{span.end:%Y-%m-%d %H:%M} UTC",
-            )
+        reviser = _Reviser(revisions, schema, start, end, join)
         with (
             progress("Removing duplicates", len(staging.parts)) as step,
             ThreadPoolExecutor(reading_threads()) as pool,
         ):
-            staging.duplicates.find()
-            trim = partial(_trim, duplicates=staging.duplicates, span=span, schema=schema)
-            for part, removed in pool.map(trim, staging.parts):
+            revisions.find_duplicates()
+            if join:
+                revisions.find_users(staging.folder, end)
+            for part, removed in pool.map(reviser.revised, staging.parts):
                 parts += [part] if part else []
                 dropped += removed
                 step.advance()
-    if not parts:
-        raise _nothing_left(patterns, staging.read, dropped)
+    if not parts or cutoff is None:
+        raise _nothing_left(events, read, dropped)
+    last = max(part.last for part in parts)
+    if cutoff < last or (not window.until and any(part.last >= end for part in staging.parts)):
+        logger.warning(
+            "A few events come long after all the others, so the log is taken to end at %s. If "
+            "they are real, the next run will take them in.",
+            f"{cutoff:%Y-%m-%d %H:%M} UTC",
+        )
     kept = sum(part.rows for part in parts)
-    events = sum((part.events for part in parts), Counter[str]())
+    kinds = sum((part.events for part in parts), Counter[str]())
     return EventLog(
         folder=staging.folder,
         rows=RowCounts(
-            read=staging.read,
+            read=read,
             kept=kept,
             dropped=dict(dropped.most_common()),
-            events=dict(events.most_common()),
-            second_types=events.total() - kept,
+            events=dict(kinds.most_common()),
+            second_types=kinds.total() - kept,
         ),
         columns=[
-            name
-            for name in (*c.EVENT_COLUMNS, *staging.attributes.schema.names)
-            if name in staging.columns
+            n for n in (*c.EVENT_COLUMNS, *staging.attributes.schema.names) if n in staging.columns
         ],
-        header=staging.header,
+        header=list(staging.tallies[0].headers.columns),
         first=min(part.first for part in parts),
-        last=max(part.last for part in parts),
+        last=last,
+        strays_after=cutoff if cutoff < last else None,
     )
 
 
-def _trim(
-    part: Part, duplicates: Duplicates, span: Span, schema: pa.Schema
-) -> tuple[Part | None, Counter[str]]:
-    """What is left of a part, and the rows that it lost. Most parts need no rewriting."""
-    repeats = duplicates.among(part.arrivals)
-    whole = span.start <= part.first and part.last < span.end
-    if whole and not len(repeats) and part.columns == schema.names:
-        return part, Counter()
-    events = completed(part.read(), schema)
-    part.path.unlink()
-    times = events[c.TIMESTAMP]
-    inside = pc.and_(pc.greater_equal(times, span.start), pc.less(times, span.end))
-    kept = events.filter(pc.and_not(inside, pc.is_in(events[c.ARRIVAL], repeats)))
-    rows_inside = source_rows(events[c.ARRIVAL].filter(inside))
-    left = Part.write(kept, part.path) if len(kept) else None
-    repeated = rows_inside - (left.rows if left else 0)
-    return left, Counter({OUTSIDE: part.rows - rows_inside, DUPLICATE: repeated})
+@dataclass(frozen=True)
+class _Reviser:
+    revisions: Revisions
+    schema: pa.Schema
+    start: datetime
+    end: datetime
+    join_logins: bool
+
+    def revised(self, part: Part) -> tuple[Part | None, Counter[str]]:
+        """What is left of a part, and the rows that it lost. Most parts need no rewriting."""
+        repeats = self.revisions.among("duplicates", part.arrivals)
+        users = self.revisions.among("users", part.arrivals) if self.join_logins else None
+        whole = self.start <= part.first and part.last < self.end
+        if whole and not repeats and not users and part.columns == self.schema.names:
+            return part, Counter()
+        events = completed(part.read(), self.schema)
+        part.path.unlink()
+        times, arrivals = events[c.TIMESTAMP], events[c.ARRIVAL]
+        if users:
+            events = with_visitors(events, users["joined"].take(pc.index_in(arrivals, users[0])))
+        inside = pc.and_(pc.greater_equal(times, self.start), pc.less(times, self.end))
+        kept = events.filter(pc.and_not(inside, pc.is_in(arrivals, repeats[0])))
+        rows_inside = source_rows(arrivals.filter(inside))
+        left = Part.write(kept, part.path) if len(kept) else None
+        repeated = rows_inside - (left.rows if left else 0)
+        return left, Counter({OUTSIDE: part.rows - rows_inside, DUPLICATE: repeated})
 
 
-def _nothing_left(patterns: Sequence[str], read: int, dropped: Counter[str]) -> NoEvents:
-    place = ", ".join(map(str, patterns[:3])) + (", ..." if len(patterns) > 3 else "")
+def _nothing_left(events: Input, read: int, dropped: Counter[str]) -> NoEvents:
+    place = ", ".join(source.url for source in events.sources[:3])
+    place += ", ..." if len(events.sources) > 3 else ""
     if not read:
         return NoEvents(
-            f"There are no events in {place}: the log is empty, or all its date partitions lie "
-            "outside the window. Check the path, and any --until."
+            f"There are no events in {place}: the log is empty, or all of it lies outside the "
+            "window. Check the path, any --until, and any events.select."
         )
     reasons = "; ".join(f"{reason}: {count:,}" for reason, count in dropped.most_common(8))
     commonest = dropped.most_common(1)[0][0]

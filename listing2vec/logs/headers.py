@@ -1,62 +1,104 @@
-"""Checks that event files have the columns that a run needs, and that the settings name."""
+"""Checks that an input has the columns that a run needs, and those that the settings name."""
 
 import logging
-from collections.abc import Collection, Mapping
+import re
+from dataclasses import dataclass, field
 
 from listing2vec.core import columns as c
 from listing2vec.core.errors import InputError
-from listing2vec.core.settings.logs import EventSettings
-from listing2vec.logs.batches import located
-from listing2vec.logs.cleaning import COLUMNS
-from listing2vec.logs.names import bind, missing_column
-from listing2vec.logs.sources import Source
-from listing2vec.logs.synonyms import guess_columns
+from listing2vec.logs.batches import Batch, located
+from listing2vec.logs.cleaning import Cleaner
+from listing2vec.logs.names import likely_event_column, missing_column
 
 logger = logging.getLogger(__name__)
 
-_REQUIRED = ((c.LISTING_ID, c.IMPRESSIONS), (c.TIMESTAMP,), (c.USER_ID, c.SESSION_ID))
+_REQUIRED = ((c.LISTING_ID, c.IMPRESSIONS), (c.TIMESTAMP,), c.VISITOR_IDS)
+_A_TIME = re.compile(r"\d{9,}|\d+[-./]\d+[-./]\d+")
+_OF_BOOKINGS = re.compile(r"(?i)(booking|order|purchase|reservation|transaction)[^/]*(/[^/]*)?$")
+_ROWS_TO_SHOW_KEYS = 1_000_000
+"""JSON that lacks a required key in so many rows is refused without reading the rest."""
 
 
-def check_header(source: Source, header: list[str], settings: EventSettings) -> None:
-    if not header:
-        return  # Not one line of the file is a JSON object with keys, so all are bad rows.
-    with located(source.url):
-        found = bind(header, COLUMNS, settings.columns)
-        if len(header) == 1 and not found:
-            raise InputError(
-                'There is no header of event columns. Set events.format = "sessions" if each '
-                "line is a session of ids."
-            )
+@dataclass
+class Headers:
+    """Call `see` with each batch of one input, and then `finish`."""
+
+    section: str
+    cleaner: Cleaner
+    columns: dict[str, None] = field(default_factory=dict)
+    """The columns of all its sources, in order."""
+    _bound: set[str] = field(default_factory=set)
+    _first_place: str = ""
+    _rows: int = 0
+    _typed: set[str] = field(default_factory=set)
+    _headers: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def see(self, batch: Batch) -> None:
+        if not batch.header:
+            return  # It has only malformed rows.
+        bound = self.cleaner.bind(batch.header)
+        self.columns |= dict.fromkeys(batch.header)
+        self._bound |= bound.keys()
+        self._first_place = self._first_place or batch.place
+        self._rows += len(batch.arrivals)
+        self._headers |= dict.fromkeys(batch.urls.values(), tuple(batch.header))
+        self._typed.update(batch.urls.values() if c.EVENT in bound else ())
+        with located(batch.place):
+            if not batch.keyed:
+                _refuse_headerless(batch.header, bound)
+                self._require(set(bound), batch.header)
+            elif self._rows > _ROWS_TO_SHOW_KEYS:
+                self._require(self._bound, list(self.columns))
+
+    def finish(self) -> None:
+        """A file may lack an optional column, but a mapped one that no file has is a mistake."""
+        if not self.columns:
+            return
+        settings, header = self.cleaner.settings, list(self.columns)
+        named = [our for our, their in settings.columns.items() if their]
+        if settings.types and settings.columns.get(c.EVENT) != "":
+            named.append(c.EVENT)
+        with located(self._first_place):
+            self._require(self._bound, header)
+            for our in named:
+                if our not in self._bound:
+                    raise missing_column(our, header, settings.columns, self.section)
+        if self.section == "events" and settings.columns.get(c.EVENT) != "":
+            self._warn_of_untyped()
+
+    def _require(self, found: set[str], header: list[str]) -> None:
         for names in _REQUIRED:
-            if found.keys().isdisjoint(names):
-                raise missing_column(names[0], header, settings.columns, "events")
+            if found.isdisjoint(names):
+                raise missing_column(names[0], header, self.cleaner.settings.columns, self.section)
 
-
-def warn_of_untyped(headers: Mapping[Source, list[str]], settings: EventSettings) -> None:
-    """Name a file whose rows all count as clicks, where that is probably not meant."""
-    untyped = [s for s, h in headers.items() if h and not bind(h, [c.EVENT], settings.columns)]
-    if not untyped or settings.columns.get(c.EVENT) == "":
-        return
-    likely = guess_columns(headers[untyped[0]], [c.EVENT], "events").get(c.EVENT)
-    if likely or len(untyped) < sum(map(bool, headers.values())):
+    def _warn_of_untyped(self) -> None:
+        """Name a file whose rows all count as clicks, where that is probably not meant."""
+        untyped = [url for url in self._headers if url not in self._typed]
+        if not untyped:
+            return
+        bookings = [url for url in untyped if _OF_BOOKINGS.search(url)]
+        bookings = bookings if len(bookings) < len(self._headers) else []
+        example = (bookings or untyped)[0]
+        if likely := likely_event_column(self._headers[example]):
+            remedy = f'Set events.columns.event to {likely!r}, or to "" if that is right.'
+        elif bookings or len({frozenset(header) for header in self._headers.values()}) > 1:
+            remedy = (
+                "If a file holds bookings, give it with --bookings. If all are clicks, set "
+                'events.columns.event = "".'
+            )
+        else:
+            return
+        others = f", like {len(untyped) - 1} more file(s)," if untyped[1:] else ""
         logger.warning(
-            "%s%s has no event column, so every row counts as a click.%s",
-            untyped[0].url,
-            f", like {len(untyped) - 1} more file(s)," if untyped[1:] else "",
-            f' Set events.columns.event to {likely!r}, or to "" if that is right.'
-            if likely
-            else "",
+            "%s%s has no event column, so every row counts as a click. %s", example, others, remedy
         )
 
 
-def check_mapping(
-    found: Collection[str], source: Source, header: list[str], settings: EventSettings
-) -> None:
-    """A file may lack an optional column, but a mapped one that no file has is a mistake."""
-    named = [our for our, their in settings.columns.items() if their]
-    if settings.types and settings.columns.get(c.EVENT) != "":
-        named.append(c.EVENT)
-    for our in named:
-        if our not in found:
-            with located(source.url):
-                raise missing_column(our, header, settings.columns, "events")
+def _refuse_headerless(header: list[str], bound: dict[str, str]) -> None:
+    if len(header) == 1 and not bound:
+        raise InputError(
+            'There is no header of event columns. Set events.format = "sessions" if each line is '
+            "a session of ids, or events.separator and events.header if it is an event."
+        )
+    if _A_TIME.match(bound.get(c.TIMESTAMP, "")):
+        raise InputError("There is no header: the first line is a row. Set events.header.")

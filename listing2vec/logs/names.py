@@ -6,6 +6,17 @@ from listing2vec.core import columns as c
 from listing2vec.core.columns import name_key
 from listing2vec.core.errors import InputError
 
+EVENT_COLUMN_NAMES = (
+    *(c.EVENT, "event_type", "event_name", "action_type", "action", "interaction_type"),
+    *("behavior_type", "behavior", "activity", "type"),
+)
+"""What logs call the column of event types, the likeliest first."""
+
+
+def likely_event_column(header: Sequence[str]) -> str | None:
+    by_key = {name_key(name): name for name in header}
+    return next((by_key[key] for key in map(name_key, EVENT_COLUMN_NAMES) if key in by_key), None)
+
 
 def sought(ours: Iterable[str], mapping: Mapping[str, str]) -> frozenset[str]:
     """Every name under which `bind` may find one of our columns."""
@@ -31,16 +42,28 @@ def bind(header: Sequence[str], ours: Iterable[str], mapping: Mapping[str, str])
     return bound
 
 
+def require(
+    header: Sequence[str], ours: Sequence[str], mapping: Mapping[str, str], section: str
+) -> dict[str, str]:
+    """As `bind`, but every column must be there."""
+    bound = bind(header, ours, mapping)
+    for our in ours:
+        if our not in bound:
+            raise missing_column(our, header, mapping, section)
+    return bound
+
+
 def missing_column(
     our: str, header: Sequence[str], mapping: Mapping[str, str], section: str
 ) -> InputError:
     name = f"{mapping[our]!r} (for {our})" if mapping.get(our) else our
-    if our == c.USER_ID and section == "events":
-        name += f" or {c.SESSION_ID}"
+    if our == c.USER_ID and section != "listings":
+        name += f" or {c.SESSION_ID} or {c.ANONYMOUS_ID}"
     shown = ", ".join(repr(column[:40]) for column in header[:40])
     return InputError(
         f"There is no column {name}. The columns are: {shown}. Set {section}.columns.{our} to "
-        "the right one; `listing2vec init` writes such settings."
+        f"the right one, or {section}.header if these are values and not names. `listing2vec init` "
+        "writes such settings, and a `select` for ids within an array or within JSON in a cell."
     )
 
 

@@ -29,6 +29,8 @@ class Part:
     first: datetime
     last: datetime
     arrivals: range
+    anonymous: bool
+    """Whether some row has no `user_id`."""
 
     @classmethod
     def write(cls, events: pa.Table, path: Path) -> Self:
@@ -49,6 +51,7 @@ class Part:
             first=times["min"].astimezone(UTC),
             last=times["max"].astimezone(UTC),
             arrivals=range(arrivals["min"], arrivals["max"] + 1),
+            anonymous=events[c.USER_ID].null_count > 0,
         )
 
     def read(self) -> pa.Table:
@@ -76,6 +79,15 @@ def completed(events: pa.Table, schema: pa.Schema) -> pa.Table:
         for field in schema
     ]
     return pa.table(columns, schema=schema)
+
+
+def with_visitors(events: pa.Table, later_users: pa.ChunkedArray | None = None) -> pa.Table:
+    """Fill in `visitor`, and first any `user_id` that a later login gives a row."""
+    columns = dict(zip(events.column_names, events.columns, strict=True))
+    if later_users is not None:
+        columns[c.USER_ID] = pc.coalesce(columns[c.USER_ID], later_users)
+    columns[c.VISITOR] = pc.coalesce(*(columns[name] for name in c.VISITOR_IDS))
+    return pa.table(columns, events.schema)
 
 
 def with_our_types(events: pa.Table, types: Mapping[str, list[str]]) -> pa.Table:

@@ -7,15 +7,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from listing2vec.core.arrays import Bools
+from listing2vec.core.columns import LONGEST_ID
 from listing2vec.core.errors import InputError
-from listing2vec.logs.batches import Batch
-from listing2vec.logs.sources import Source
-from listing2vec.logs.texts import inert, tally, to_text
+from listing2vec.logs.batches import LINE_BITS, Batch
+from listing2vec.logs.texts import escape_formulas, tally, to_text
 
 logger = logging.getLogger(__name__)
 
@@ -23,53 +24,57 @@ MALFORMED = "malformed row"
 NO_LISTING = "no listing_id"
 BAD_TIME = "unreadable timestamp"
 FUTURE = "timestamp in the future"
+LONG_ID = f"id of over {LONGEST_ID:,} characters"
 
+_LONGEST_ROW = 10_000
 _SCHEMA = pa.schema(
     {"file": pa.string(), "line": pa.int64(), "reason": pa.string(), "row": pa.string()}
 )
 _REMEDIES = {
-    MALFORMED: "Check that each row has the header's columns, and the file's format.",
-    NO_LISTING: "Check the column mapping, and that events.types lists only events on listings.",
+    MALFORMED: "Check that rows have the header's columns; see events.separator and events.escape.",
+    LONG_ID: "Check events.columns.",
+    NO_LISTING: "Check events.columns.listing_id, and that events.types lists only events on "
+    "listings. An id within an array needs events.select, which `listing2vec init` writes.",
     BAD_TIME: "Set events.time_format, or check events.columns.timestamp.",
     FUTURE: "Check this machine's clock, or set events.time_format.",
 }
 
 
-def bad_rows(source: Source, batch: Batch, reasons: Mapping[str, Bools]) -> pa.Table:
-    """The batch's malformed rows, and those that `reasons` marks, in order of line."""
-    parts = [(MALFORMED, list(batch.malformed), list(batch.malformed.values()))]
+def bad_rows(batch: Batch, reasons: Mapping[str, Bools]) -> pa.Table:
+    """The batch's malformed rows, and those that `reasons` marks, in order of arrival."""
+    parts = [(MALFORMED, list(batch.malformed), pa.array(batch.malformed.values(), pa.string()))]
     for reason, marked in reasons.items():
         if marked.any():
             flat = [col for col in batch.cells.filter(marked) if not pa.types.is_nested(col.type)]
-            texts = [to_text(col).fill_null("") for col in flat]
-            parts.append(
-                (reason, batch.lines[marked].tolist(), pc.binary_join_element_wise(*texts, ","))
-            )
-    tables = [
-        pa.table([[source.url] * len(lines), lines, [reason] * len(lines), rows], schema=_SCHEMA)
-        for reason, lines, rows in parts
+            texts = [to_text(col).fill_null("") for col in flat] or [pa.repeat("", marked.sum())]
+            rows = pc.binary_join_element_wise(*texts, ",")
+            parts.append((reason, batch.arrivals[marked].tolist(), rows))
+    arrivals = np.array([arrival for _, some, _ in parts for arrival in some], np.int64)
+    columns = [
+        [batch.urls[number] for number in (arrivals >> LINE_BITS).tolist()],
+        arrivals % (1 << LINE_BITS),
+        [reason for reason, some, _ in parts for _ in some],
+        pc.utf8_slice_codeunits(pa.chunked_array([rows for *_, rows in parts]), 0, _LONGEST_ROW),
     ]
-    return pa.concat_tables(tables).sort_by("line")
+    return pa.table(columns, schema=_SCHEMA).take(np.argsort(arrivals))
 
 
 @dataclass
 class Rejects:
-    """Counts bad rows, and writes them to `path` as CSV. The file exists only if there are some."""
+    """Counts bad rows, and adds them to the CSV file `path`, which the first one creates."""
 
     path: Path | None = None
     counts: Counter[str] = field(default_factory=Counter)
     _examples: dict[str, str] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        if self.path:
-            self.path.unlink(missing_ok=True)
-
     def add(self, rows: pa.Table) -> None:
         if self.path and len(rows):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with self.path.open("ab") as file:
-                options = pyarrow.csv.WriteOptions(include_header=not self.counts)
-                pyarrow.csv.write_csv(rows.set_column(3, "row", inert(rows["row"])), file, options)
+                options = pyarrow.csv.WriteOptions(include_header=not file.tell())
+                pyarrow.csv.write_csv(
+                    rows.set_column(3, "row", escape_formulas(rows["row"])), file, options
+                )
         for reason, count in tally(rows["reason"]).items():
             self.counts[reason] += count
             first = rows.filter(pc.equal(rows["reason"], reason))[:1].to_pylist()[0]

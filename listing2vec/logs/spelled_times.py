@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from listing2vec.core.arrays import Floats
-from listing2vec.core.errors import InputError
+from listing2vec.logs.clues import Ambiguous, Clues
 
 UTC_TIME = pa.timestamp("us", "UTC")
 LOCAL = pa.timestamp("us")
@@ -34,15 +34,15 @@ def localized(times: pa.Array, timezone: str) -> pa.Array:
     return times.cast(UTC_TIME)
 
 
-def from_spelled(text: pa.Array, timezone: str, *, numeric_dates: bool) -> pa.Array:
-    """Times in UTC, null where unreadable. `numeric_dates` allows those such as 25/03/2026."""
+def from_spelled(text: pa.Array, timezone: str, clues: Clues | None) -> pa.Array:
+    """Times in UTC, null where unreadable, as are dates such as 25/03/2026 without `clues`."""
     found = pc.extract_regex(pc.replace_substring_regex(text, "[\u00a0\u202f]", " "), _PARTS)
     parts = dict(zip(found.type.names, found.flatten(), strict=True))
     written = parts["date"].dictionary_encode()
     spellings = written.dictionary.to_pylist()
     dates = {spelling: _clear_date(spelling) for spelling in spellings}
-    if numeric_dates:
-        dates |= _numeric_dates(spellings, text)
+    if clues:
+        dates |= _numeric_dates(spellings, text, clues)
     midnights = pa.array(dates.values(), pa.date32()).cast(LOCAL).take(written.indices)
 
     hours = _numbers(parts["hour"])
@@ -64,7 +64,7 @@ def _numbers(digits: pa.Array) -> Floats:
 
 def _offset_seconds(zone: str) -> int | None:
     if found := re.search(r"([+-])(\d\d?):?(\d\d)?$", zone):
-        return int(found[1] + "1") * (int(found[2]) * 3600 + int(found[3] or 0) * 60)
+        return (-1 if found[1] == "-" else 1) * (int(found[2]) * 3600 + int(found[3] or 0) * 60)
     return 0 if zone else None
 
 
@@ -78,27 +78,39 @@ def _clear_date(spelling: str) -> date | None:
     return None
 
 
-def _numeric_dates(spellings: list[str], text: pa.Array) -> dict[str, date | None]:
+def _numeric_dates(spellings: list[str], text: pa.Array, clues: Clues) -> dict[str, date | None]:
     """Read in the one order that fits every date. A year of two digits may also come first."""
     found = [match for spelling in spellings if (match := _NUMERIC_DATE.fullmatch(spelling))]
-    orders = ["{4} {3} {1}", "{4} {1} {3}"]
-    if all(len(match[4]) == 2 for match in found):
-        orders = [f"20{order}" for order in (*orders, "{1} {3} {4}")]
-    readings = [
-        {m[0]: _clear_date(order.format(m[0], *m.groups())) for m in found} for order in orders
-    ]
-    possible = {spelling for reading in readings for spelling in reading if reading[spelling]}
-    fitting = [reading for reading in readings if all(map(reading.get, possible))]
-    one_style = len({len(match[4]) for match in found}) < 2
-    if one_style and fitting and all(reading == fitting[0] for reading in fitting):
+    if not found:
+        return {}
+    readings = {
+        order: {m[0]: _in_order(m, order) for m in found} for order in ("dmy", "mdy", "ymd")
+    }
+    real = [m[0] for m in found if any(reading[m[0]] for reading in readings.values())]
+    for order, reading in readings.items():
+        clues.note(f"not {order}", not all(map(reading.get, real)))
+    for digits in (2, 4):
+        clues.note(f"a year of {digits} digits", any(len(m[4]) == digits for m in found))
+    fitting = [reading for order, reading in readings.items() if not clues.holds(f"not {order}")]
+    mixed = clues.holds("a year of 2 digits") and clues.holds("a year of 4 digits")
+    if fitting and not mixed and all(reading == fitting[0] for reading in fitting):
         return fitting[0]
     example = text.filter(pc.starts_with(text, found[0][0]))[0].as_py()
     mark, year = found[0][2], "%Y" if len(found[0][4]) == 4 else "%y"
     clock = _clock_pattern(example.removeprefix(found[0][0]))
-    raise InputError(
+    raise Ambiguous(
         f"The date in {example!r} could be day-first or month-first. Set events.time_format to "
         f'"%d{mark}%m{mark}{year}{clock}" or "%m{mark}%d{mark}{year}{clock}".'
     )
+
+
+def _in_order(written: re.Match[str], order: str) -> date | None:
+    parts = dict(zip(order, written.group(1, 3, 4), strict=True))
+    century = 2000 if len(parts["y"]) == 2 else 0
+    with suppress(ValueError):
+        if len(parts["y"]) > 1:
+            return date(century + int(parts["y"]), int(parts["m"]), int(parts["d"]))
+    return None
 
 
 def _clock_pattern(clock: str) -> str:

@@ -9,13 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from listing2vec.core.arrays import Bools
+from listing2vec.core.columns import LONGEST_ID
 from listing2vec.core.errors import InputError
+from listing2vec.logs.clues import Clues
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 _SPACES = " \t\n\r\0\u00a0\u200b\u202f\u3000\ufeff"
 _ROUNDED = r"^-?\d([.,]\d+)?[eE]\+\d+$|^\d{17,}\.0$"
-_WHOLE_FLOAT = r"^(\d+)\.0+$"
+_WORDS = "an id that is not a whole number"
 _MISSING = pa.scalar(None, pa.string())
 
 
@@ -49,11 +52,12 @@ def to_labels(column: Column) -> pa.Array:
     return labels.take(distinct.indices)
 
 
-def to_ids(column: Column, null_ids: Collection[str] = ()) -> pa.Array:
+def to_ids(column: Column, null_ids: Collection[str] = (), clues: Clues | None = None) -> pa.Array:
     """Ids as strings, null where missing. Ids that lost digits as floats are refused."""
-    array = plain(column)
+    array, clues = plain(column), clues or Clues()
     ids = to_text(_whole(array) if pa.types.is_floating(array.type) else array)
-    if not _is_bare(ids):
+    bare = _is_bare(ids)
+    if not bare:
         rounded = ids.filter(pc.match_substring_regex(ids, _ROUNDED))
         if len(rounded):
             raise _rounded(rounded[0].as_py())
@@ -61,32 +65,61 @@ def to_ids(column: Column, null_ids: Collection[str] = ()) -> pa.Array:
     spellings = {s for name in null_ids for s in (name, name.lower(), name.upper(), name.title())}
     if spellings:
         ids = _without(ids, pc.is_in(ids, pa.array(spellings, pa.string())))
-    # pandas writes a whole column of integers as 12.0 once it has a gap.
-    if _all_match(ids[:64], _WHOLE_FLOAT) and _all_match(ids, _WHOLE_FLOAT):
-        return pc.replace_substring_regex(ids, _WHOLE_FLOAT, r"\1")
+    # pandas writes integers as 12.0 once their column has a gap. Among words, 12.0 is a name.
+    if not clues.has_seen(_WORDS) and pc.ascii_is_decimal(ids).false_count:
+        clues.note(_WORDS, pc.match_substring_regex(ids, r"^-?\d+(\.0+)?$").false_count)
+        if not bare and not clues.holds(_WORDS):
+            return pc.replace_substring_regex(ids, r"\.0+$", "")
     return ids
 
 
-def to_id_lists(column: Column, separator: str | None = None) -> pa.Array:
+def to_id_lists(
+    column: Column, separator: str | None = None, clues: Clues | None = None
+) -> pa.Array:
     """Lists of ids from lists, or from text such as `a|b` or `["a", "b"]`. Empty is null."""
-    lists = plain(column)
-    if not hasattr(lists.type, "value_type"):
+    lists, clues = plain(column), clues or Clues()
+    if not is_list(lists):
         text = to_text(lists)
         _refuse_objects(text)
         bracketed = pc.starts_with(text, "[")
-        if pc.any(bracketed).as_py():
+        if bracketed.true_count:
             bare = pc.replace_substring_regex(text, r"""^\[|\]$|["']""", "")
             text = to_text(pc.if_else(bracketed, bare, text))
-        found = (mark for mark in "|;" if pc.any(pc.match_substring(text, mark)).as_py())
-        lists = pc.split_pattern(text, separator or next(found, ","))
-    ids = to_ids(pc.list_flatten(lists))
-    if not ids.null_count:
-        lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
-    else:
-        owners = pc.list_parent_indices(lists).filter(ids.is_valid())
-        lengths = np.bincount(owners.to_numpy(), minlength=len(lists))
-    offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
-    return pa.ListArray.from_arrays(offsets, ids.drop_null(), mask=pa.array(lengths == 0))
+        # `;` and then `,` separate too, unless some cell has one beside a likelier separator.
+        for mark in (m for m in ";," if not separator and contains(text, m)):
+            beside = pc.and_(pc.match_substring(text, mark), pc.match_substring(text, "|"))
+            clues.note(f"an id with {mark}", beside.true_count)
+            if not clues.holds(f"an id with {mark}"):
+                text = pc.replace_substring(text, mark, "|")
+        lists = pc.split_pattern(text, separator or "|")
+    return regrouped(lists, to_ids(pc.list_flatten(lists), clues=clues))
+
+
+def is_list(array: pa.Array) -> bool:
+    return hasattr(array.type, "value_type")
+
+
+def regrouped(lists: pa.Array, items: pa.Array, *, keep_empty: bool = False) -> pa.Array:
+    """`lists` with these items in place of its own, less the null ones."""
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    if items.null_count:
+        owners = np.repeat(np.arange(len(lists)), lengths)[np.asarray(items.is_valid())]
+        lengths = np.bincount(owners, minlength=len(lists))
+    offsets = pa.array(np.append(0, np.cumsum(lengths)), pa.int32())
+    null = lists.is_null() if keep_empty else pa.array(lengths == 0)
+    return pa.ListArray.from_arrays(offsets, items.drop_null(), mask=null)
+
+
+def contains(text: pa.Array, character: str) -> bool:
+    """False if no cell has this ASCII character. It looks at raw bytes, which is very fast."""
+    return ord(character) in np.frombuffer(text.buffers()[2] or b"", np.int8)
+
+
+def overlong(ids: pa.Array) -> Bools:
+    """Which ids are longer than any route accepts."""
+    if (pc.max(pc.binary_length(ids)).as_py() or 0) <= LONGEST_ID:
+        return np.zeros(len(ids), bool)
+    return np.asarray(pc.greater(pc.utf8_length(ids), LONGEST_ID).fill_null(False))
 
 
 def tally(column: Column) -> Counter[str]:
@@ -98,20 +131,17 @@ def tally(column: Column) -> Counter[str]:
 def _is_bare(text: pa.Array) -> bool:
     """Whether all is ASCII without a space, quote, plus or point, as most ids are."""
     data = np.frombuffer(text.buffers()[2] or b"", np.int8)
-    return bool(data.min(initial=127) > ord("+")) and ord(".") not in data
+    return bool(data.min(initial=127) > ord("+")) and not contains(text, ".")
 
 
 def _refuse_objects(text: pa.Array) -> None:
     for start in ('{"', "[{"):
         if len(objects := text.filter(pc.starts_with(text, start))):
             raise InputError(
-                f"{objects[0].as_py()[:60]} holds objects, not ids. Export the ids alone, or map "
-                'a single id by its path, as in listing_id = "item.id".'
+                f"{objects[0].as_py()[:60]} holds objects, not ids. Map the id by its path, as in "
+                'listing_id = "item.id". For a path into an array or into JSON in a cell, give it '
+                "to `listing2vec init --force --set`, which writes the events.select that it needs."
             )
-
-
-def _all_match(text: pa.Array, pattern: str) -> bool:
-    return bool(pc.all(pc.match_substring_regex(text, pattern), min_count=0).as_py())
 
 
 def _without(text: pa.Array, unwanted: pa.Array) -> pa.Array:
@@ -120,7 +150,7 @@ def _without(text: pa.Array, unwanted: pa.Array) -> pa.Array:
 
 def _whole(floats: pa.Array) -> pa.Array:
     floats = pc.if_else(pc.is_nan(floats), None, floats)
-    exact_below = 2.0 ** (np.finfo(floats.type.to_pandas_dtype()).nmant + 1)
+    exact_below = 2.0 ** (np.finfo(f"float{floats.type.bit_width}").nmant + 1)
     inexact = pc.or_(
         pc.greater_equal(pc.abs(floats), exact_below), pc.not_equal(floats, pc.floor(floats))
     )
@@ -132,12 +162,11 @@ def _whole(floats: pa.Array) -> pa.Array:
 def _rounded(example: str) -> InputError:
     return InputError(
         f"The id {example} was stored as a floating-point number, as spreadsheets do, and has lost "
-        "digits. Export the column again as text, or name an intact one under events.columns or "
-        "listings.columns."
+        "digits. Export the column again as text, or name an intact one under events.columns."
     )
 
 
-def inert(column: Column) -> Column:
+def escape_formulas(column: Column) -> Column:
     """Text with an apostrophe before whatever a spreadsheet would run as a formula."""
     guarded = pc.replace_substring_regex(column, r"^[=+\-@\t\r]", r"'\0", max_replacements=1)
     return pc.if_else(pc.match_substring_regex(column, r"^-\d+$"), column, guarded)

@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from datetime import UTC, datetime
+from importlib.util import find_spec
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 from listing2vec.core.arrays import Floats
 from listing2vec.core.errors import InputError, SettingsError
 from listing2vec.core.settings.logs import EventSettings
+from listing2vec.logs.clues import Ambiguous, Clues
 from listing2vec.logs.spelled_times import LOCAL, UTC_TIME, from_spelled, localized
 from listing2vec.logs.texts import Column, plain, to_text
 
@@ -32,14 +34,14 @@ _NOT_EPOCH = {
 """A column that lies within one of these ranges more likely has that format."""
 
 
-def to_times(column: Column, settings: EventSettings) -> pa.Array:
+def to_times(column: Column, settings: EventSettings, clues: Clues | None = None) -> pa.Array:
     """Microseconds in UTC, null where a cell is empty or unreadable. Ambiguous dates raise."""
-    array = plain(column)
+    array, clues = plain(column), clues or Clues()
     if pa.types.is_timestamp(array.type) or pa.types.is_date(array.type):
-        return _from_typed(array, settings)
+        return _from_typed(array, settings, clues)
     patterned = "%" in (settings.time_format or "")
     if (pa.types.is_integer(array.type) or pa.types.is_floating(array.type)) and not patterned:
-        return _from_typed(array, settings)
+        return _from_typed(array, settings, clues)
     text = to_text(array)
     times = _from_pattern(text, settings) if patterned else pa.nulls(len(text), UTC_TIME)
     for form, kind in _MACHINE_FORMS.items():
@@ -49,10 +51,10 @@ def to_times(column: Column, settings: EventSettings) -> pa.Array:
             continue
         left = pc.if_else(times.is_null(), text, None) if times.null_count < len(text) else text
         if (typed := _cast_matching(left, form, kind)) is not None:
-            times = pc.coalesce(times, _from_typed(typed, settings))
+            times = pc.coalesce(times, _from_typed(typed, settings, clues))
     left = pc.and_(times.is_null(), text.is_valid())
     distinct = text.filter(left).dictionary_encode()
-    spelled = from_spelled(distinct.dictionary, settings.timezone, numeric_dates=not patterned)
+    spelled = from_spelled(distinct.dictionary, settings.timezone, None if patterned else clues)
     return pc.replace_with_mask(times, left, spelled.take(distinct.indices))
 
 
@@ -75,7 +77,7 @@ def _cast_matching(text: pa.Array, form: str, kind: pa.DataType) -> pa.Array | N
     return None
 
 
-def _from_typed(array: pa.Array, settings: EventSettings) -> pa.Array:
+def _from_typed(array: pa.Array, settings: EventSettings, clues: Clues) -> pa.Array:
     if pa.types.is_timestamp(array.type) and array.type.tz:
         return array.cast(UTC_TIME, safe=False)
     if pa.types.is_temporal(array.type):
@@ -88,7 +90,8 @@ def _from_typed(array: pa.Array, settings: EventSettings) -> pa.Array:
         micros = np.round(days * _MICROSECONDS_A_DAY, -3).astype(np.int64)
         return localized(pa.array(micros, LOCAL, mask=~known), settings.timezone)
     if settings.time_format is None and known.any():
-        _refuse_lookalikes(numbers[known])
+        _refuse_lookalikes(numbers[known], clues)
+    # The unit is the one that puts a time before the year 5138: seconds, milli- or microseconds.
     scale = np.select([numbers < 1e11, numbers < 1e14, numbers < 1e17], [1e6, 1e3, 1], 0)
     micros = np.round(numbers * scale).astype(np.int64)
     if not scale.all():
@@ -97,23 +100,37 @@ def _from_typed(array: pa.Array, settings: EventSettings) -> pa.Array:
     return pa.array(micros, UTC_TIME, mask=~known)
 
 
-def _refuse_lookalikes(numbers: Floats) -> None:
+def _refuse_lookalikes(numbers: Floats, clues: Clues) -> None:
+    least, most = numbers.min(), numbers.max()
     for time_format, (low, high) in _NOT_EPOCH.items():
-        if low <= numbers.min() and numbers.max() < high:
-            raise InputError(
+        clues.note(f"not {time_format}", least < low or most >= high)
+    for time_format in _NOT_EPOCH:
+        if not clues.holds(f"not {time_format}"):
+            raise Ambiguous(
                 f"The time {numbers[0]:.15g} is probably not an epoch time. Set "
                 f'events.time_format to "{time_format}", or to "epoch" if it is one.'
             )
 
 
 def _from_pattern(text: pa.Array, settings: EventSettings) -> pa.Array:
-    import pandas as pd
-
     pattern, distinct = str(settings.time_format), text.dictionary_encode()
-    written = distinct.dictionary.to_pandas()
     try:
-        parsed = pd.to_datetime(written, format=pattern, errors="coerce", utc=True)
+        if find_spec("pandas"):
+            import pandas as pd
+
+            written = distinct.dictionary.to_pandas()
+            parsed = pa.array(pd.to_datetime(written, format=pattern, errors="coerce", utc=True))
+        else:  # A server has no pandas, and its requests are too small to need pandas' speed.
+            parsed = pa.array(
+                [_strptime(one, pattern) for one in distinct.dictionary.to_pylist()], UTC_TIME
+            )
     except (ValueError, re.error) as error:
         raise SettingsError(f"Setting events.time_format: {error}.") from None
-    times = pa.array(parsed).cast(UTC_TIME, safe=False).take(distinct.indices)
+    times = parsed.cast(UTC_TIME, safe=False).take(distinct.indices)
     return times if "%z" in pattern.lower() else localized(times.cast(LOCAL), settings.timezone)
+
+
+def _strptime(text: str, pattern: str) -> datetime | None:
+    with suppress(ValueError):
+        return datetime.strptime(text, pattern)
+    return None

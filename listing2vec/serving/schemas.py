@@ -4,12 +4,13 @@ from typing import Annotated, Any, Final, Self, cast
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, model_validator
 
+from listing2vec.core.columns import LONGEST_ID
 from listing2vec.retrieval.filters import Filters
 from listing2vec.store.pointer import SERVED
 
 MAX_BODY_BYTES: Final = 2 << 20
 MAX_K: Final = 1000
-MAX_ID_LENGTH: Final = 1000
+MAX_ID_LENGTH: Final = LONGEST_ID
 MAX_LIST: Final = 1000
 """Entries of a batch, a history, or the candidates to describe."""
 MAX_EVENTS: Final = 10_000

@@ -1,4 +1,4 @@
-"""Sessions from text: a session a line, its ids or words separated by white space."""
+"""Sessions from text: a session a line, its ids or words parted by white space or a separator."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,27 +17,35 @@ from listing2vec.core.progress import progress
 from listing2vec.core.sessions import LONGEST_SESSION
 from listing2vec.core.settings import Settings
 from listing2vec.core.settings.logs import EventSettings
-from listing2vec.logs.sources import find_sources, open_text
+from listing2vec.logs.sources import find_sources
+from listing2vec.logs.sources.files import File, open_text
 from listing2vec.sessions.writer import RaggedFile, SessionWriter
 
 _BLOCK_CHARACTERS = 1 << 23
 
 
-def read_session_files(patterns: Sequence[str], settings: Settings, out: Path) -> Funnel:
+def read_session_files(
+    patterns: Sequence[str], settings: Settings, out: Path, bookings: str | None = None
+) -> Funnel:
     """Fill `out` for `Sessions.open` with the lines as given, in order of file name."""
+    if bookings:
+        raise InputError("A sessions file has no visitors, so --bookings cannot be joined to it.")
     sources = find_sources(patterns)
     with SessionWriter(out) as writer, progress("Reading sessions") as step:
         lines = _Lines(writer.ragged("clicks"), writer.ragged("bookings"))
         for source in sources:
+            if not isinstance(source, File):
+                raise InputError(f'events.format = "sessions" needs text, not {source.url}.')
             with open_text(source, settings.events.encoding) as text:
-                for block in _blocks(text, source.url):
+                for block in _blocks(text, source.url, settings.events.separator):
                     lines.add(_words(block, settings.events))
                     step.advance(note=f"{lines.ended:,} lines")
         writer.write_ids(list(lines.rows))
     if lines.clicks == lines.sessions:
         raise InputError(
             f"No line of {', '.join(map(str, patterns))} has two ids. With events.format = "
-            '"sessions", each line holds the ids of one session, separated by spaces.'
+            '"sessions", each line holds the ids of one session, separated by spaces or by '
+            "events.separator."
         )
     empty = lines.ended - lines.filled
     return Funnel(
@@ -90,8 +98,8 @@ class _Lines:
         return np.array(distinct, np.int32)[encoded.indices]
 
 
-def _blocks(text: IO[str], name: str) -> Iterator[str]:
-    """Pieces that cut no word, however long a line is. The last one ends its line."""
+def _blocks(text: IO[str], name: str, separator: str | None) -> Iterator[str]:
+    """Pieces that cut no id, however long a line is. The last one ends its line."""
     rest, ended = "", True
     while block := text.read(_BLOCK_CHARACTERS):
         if "\0" in block:
@@ -101,9 +109,12 @@ def _blocks(text: IO[str], name: str) -> Iterator[str]:
             )
         ended = block.endswith("\n")
         block = rest + block
-        rest = "" if block[-1].isspace() else block.rsplit(maxsplit=1)[-1]
+        if separator:
+            rest = block.rpartition("\n")[2].rpartition(separator)[2]
+        else:
+            rest = "" if block[-1].isspace() else block.rsplit(maxsplit=1)[-1]
         if len(rest) > _BLOCK_CHARACTERS:
-            raise InputError(f"{name} has no spaces in a long stretch. Separate its ids by spaces.")
+            raise InputError(f"{name} has a long stretch without a break. Set events.separator.")
         yield block.removesuffix(rest)
     if not ended:
         yield rest + "\n"
@@ -113,6 +124,9 @@ def _words(block: str, settings: EventSettings) -> pa.ListArray:
     lines = pc.split_pattern(pa.array([block]), "\n").flatten()
     if settings.lowercase:
         lines = pc.utf8_lower(lines)
+    if settings.separator:
+        cells = pc.split_pattern(lines, settings.separator)
+        return pa.ListArray.from_arrays(cells.offsets, pc.utf8_trim(cells.values, ' \t"'))
     if settings.split_punctuation:
         lines = pc.replace_substring_regex(lines, r"\pP", r" \0 ")
     return pc.utf8_split_whitespace(lines)

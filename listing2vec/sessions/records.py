@@ -30,18 +30,22 @@ class SessionRecord(TypedDict):
 
 
 def send_sessions(
-    patterns: Sequence[str], settings: Settings, work: Path, send: Callable[[SessionRecord], None]
+    patterns: Sequence[str],
+    settings: Settings,
+    work: Path,
+    send: Callable[[SessionRecord], None],
+    bookings: str | None = None,
 ) -> Funnel:
     """Send each session, by visitor and start, or in the order of a sessions file's lines."""
     if settings.events.format == "sessions":
-        funnel = read_session_files(patterns, settings, work)
+        funnel = read_session_files(patterns, settings, work, bookings)
         sessions = Sessions.open(work)
         for n in range(len(sessions)):
             listings = [sessions.listing_ids[row] for row in sessions.clicks[n].tolist()]
             send(SessionRecord(visitor=None, start=None, listings=listings, booked=[]))
         return funnel
 
-    events = read_events(patterns, settings, work)
+    events = read_events(patterns, settings, work, bookings=bookings)
     with open_engine(events, settings, work) as engine:
         counts = apply_rules(engine, settings.sessions)
         if counts.sessions:

@@ -13,7 +13,7 @@ from listing2vec.core import columns as c
 from listing2vec.core.errors import InputError
 from listing2vec.core.files import written_atomically
 from listing2vec.core.progress import progress
-from listing2vec.logs.texts import inert
+from listing2vec.logs.texts import escape_formulas
 from listing2vec.model import Model
 
 _BATCH = 16_384
@@ -86,7 +86,9 @@ def _write_all(
 
 
 def _inert(batch: pa.RecordBatch) -> pa.RecordBatch:
-    columns = [inert(one) if pa.types.is_string(one.type) else one for one in batch.columns]
+    columns = [
+        escape_formulas(one) if pa.types.is_string(one.type) else one for one in batch.columns
+    ]
     return pa.record_batch(columns, names=batch.schema.names)
 
 

@@ -17,7 +17,8 @@ from listing2vec.core import columns as c
 from listing2vec.core.cpus import usable_cpus
 from listing2vec.core.errors import InputError
 from listing2vec.core.files import written_atomically
-from listing2vec.core.settings import Settings
+from listing2vec.core.settings import Settings, inherited
+from listing2vec.core.settings.sessions import SessionSettings
 from listing2vec.features.candidates import read_candidates
 from listing2vec.features.coverage import Coverage
 from listing2vec.features.definition import FEATURES
@@ -48,6 +49,7 @@ class FeatureExport:
     users: str | None = None
     version: str | None = None
     """Pins one version, instead of the newest before each row."""
+    bookings: str | None = None
 
     def searches(
         self, out: str, since: datetime | None = None, until: datetime | None = None
@@ -99,7 +101,7 @@ class FeatureExport:
     def _require_apart(self, out: str) -> None:
         """An output must not replace an input, nor be read as events by the next run."""
         target = Path(out).resolve()
-        for given in filter(None, [*self.events, self.users]):
+        for given in filter(None, [*self.events, self.users, self.bookings]):
             if target.is_relative_to(Path(given).resolve()) or Path(out).match(given):
                 raise InputError(f"{out} is among the input {given}. Write the features elsewhere.")
 
@@ -114,16 +116,38 @@ class FeatureExport:
         if parent := settings.run.work_folder:
             parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix="listing2vec-", dir=parent) as work:
-            events = read_events(self.events, settings.model_copy(update=whole), Path(work))
+            # A later login is the future too: joined to it, a search would have features only
+            # where its guest went on to log in, which is mostly to book.
+            events = read_events(
+                self.events,
+                settings.model_copy(update=whole),
+                Path(work),
+                bookings=self.bookings,
+                join_logins=False,
+            )
             if dropped := events.rows.dropped:
                 reasons = "; ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
                 logger.info("Kept %s events, and dropped: %s.", f"{events.rows.kept:,}", reasons)
             with connect(settings, Path(work)) as database:
-                if "memory_limit" not in settings.sessions.model_fields_set:
+                if settings.sessions.memory_limit == SessionSettings().memory_limit:
                     database.execute(f"SET memory_limit = '{_SORT_MEMORY}'")
                     database.execute(f"SET threads = {min(usable_cpus(), _SORT_THREADS)}")
                 yield Rows(events, database, timeline, settings.sessions.gap_microseconds)
         timeline.warn()
+
+
+def export_settings(given: Settings, store: str, version: str | None = None) -> Settings:
+    """How the served version, or the one named, read its events, except where `given` differs."""
+    opened = Store(store)
+    if not (version or opened.current()):
+        return given
+    saved = opened.manifest(version).settings
+    if saved.get("events", {}).get("format") == "sessions":
+        return given
+    return inherited(
+        {name: saved.get(name, {}) for name in ("events", "bookings", "sessions", "listings")},
+        given,
+    )
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict
 
 from listing2vec.core.errors import InputError
 from listing2vec.core.settings import Settings, load_settings
+from listing2vec.logs.events import event_stamps
 from listing2vec.logs.sources import find_sources
 from listing2vec.store.store import Store
 
@@ -23,10 +24,11 @@ class Job(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
     events: list[str]
-    """Files, folders, globs or s3:// URLs."""
+    """Files, folders, globs, Delta tables, or s3:// or postgresql:// URLs."""
     store: str = "store"
     listings: str | None = None
     users: str | None = None
+    bookings: str | None = None
     config: Path | None = None
     """Settings, in TOML."""
     overrides: list[str] = []
@@ -55,10 +57,10 @@ class Job(BaseModel):
 
     def fingerprint(self, settings: Settings) -> str:
         """A digest of all that decides the version. It fails if an input file is missing."""
-        tables = [[table] if table else [] for table in (self.listings, self.users)]
         return digest(
             version("listing2vec"),
-            [stamps(patterns) for patterns in (self.events, *tables)],
+            event_stamps(self.events, self.bookings, settings, self.until),
+            [stamps([table] if table else []) for table in (self.listings, self.users)],
             settings.model_dump(mode="json", exclude=_NO_BEARING_ON_A_VERSION),
             self.until and self.until.timestamp(),
             self.backfill,
@@ -70,9 +72,8 @@ class Job(BaseModel):
 
 
 def stamps(patterns: Iterable[str]) -> list[str]:
-    """Each file's name, size and time of change: contents are not read."""
-    wanted = list(patterns)
-    return [repr(source) for source in find_sources(wanted)] if wanted else []
+    """What changes when these sources do. For a file that is its name, size and time of change."""
+    return [source.stamp() for source in find_sources(list(patterns))]
 
 
 def digest(*parts: object) -> str:

@@ -28,13 +28,15 @@ class Prepared:
 
 
 @contextmanager
-def prepared(events: Sequence[str], listings: str | None, settings: Settings) -> Iterator[Prepared]:
+def prepared(
+    events: Sequence[str], listings: str | None, settings: Settings, bookings: str | None = None
+) -> Iterator[Prepared]:
     """The files behind the result are removed when the block ends."""
     with TemporaryDirectory(prefix="listing2vec-") as work:
         out, log = Path(work, "sessions"), None
         if settings.events.format == "sessions":
-            funnel = read_session_files(events, settings, out)
+            funnel = read_session_files(events, settings, out, bookings)
         else:
-            log = read_events(events, settings, Path(work))
+            log = read_events(events, settings, Path(work), bookings=bookings)
             funnel = build_sessions(log, settings, out)
         yield Prepared(Sessions.open(out), read_catalogue(listings, settings, log), funnel, log)

@@ -1,7 +1,11 @@
 """Events and catalogues in object storage."""
 
+import deltalake
+import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+import s3fs
 
 from listing2vec.core.errors import InputError
 from listing2vec.core.settings import Settings
@@ -45,6 +49,31 @@ def test_partitions_outside_the_window_are_not_fetched(folder, bucket):
         read_events([f"{bucket.url}/logs"], settings_of(window_days=2), folder.work).rows.read == 2
     )
     assert not [path for _, path in bucket.requests if "2024-03-01" in path]
+
+
+def test_a_parquet_file_is_fetched_about_once(folder, bucket, monkeypatch):
+    rows = np.random.default_rng(0).integers(1 << 60, size=(2, 400_000))
+    table = pa.table(
+        {"user_id": rows[0], "timestamp": START + np.arange(400_000), "listing_id": rows[1]}
+    )
+    pq.write_table(table, path := folder.write(b"", "a.parquet"), row_group_size=50_000)
+    upload(folder, bucket)
+    fetched, fetch = [], s3fs.S3File._fetch_range
+    monkeypatch.setattr(
+        s3fs.S3File, "_fetch_range", lambda *a: fetched.append(fetch(*a)) or fetched[-1]
+    )
+    assert read_events([f"{bucket.url}/logs"], Settings(), folder.work).rows.kept == 400_000
+    assert 0.9 < sum(map(len, fetched)) / path.stat().st_size < 1.1
+
+
+def test_a_delta_table_in_a_bucket(folder, bucket, monkeypatch):
+    monkeypatch.setenv("AWS_ALLOW_HTTP", "true")
+    for listing in "AB":
+        table = pa.table({"user_id": ["u"], "timestamp": [at(1)], "listing_id": [listing]})
+        deltalake.write_deltalake(folder.logs, table, mode="overwrite")
+    upload(folder, bucket)
+    log = read_events([f"{bucket.url}/logs"], Settings(), folder.work)
+    assert [row["listing_id"] for row in rows_of(log)] == ["B"]
 
 
 def test_new_and_changed_objects_are_seen(bucket):

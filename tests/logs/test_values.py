@@ -1,5 +1,6 @@
 """Times, numbers and ids, as they are really written."""
 
+import sys
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from uuid import UUID
@@ -107,6 +108,16 @@ def test_an_ambiguous_time_names_the_setting_that_reads_it(text, time_format):
         times([text])
     assert f'"{time_format}"' in str(raised.value)
     assert times([text, "2024-03-01T10:00:00Z"], time_format=time_format) == [at(0), at(0)]
+
+
+def test_a_pattern_is_read_where_there_is_no_pandas(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    found = times(
+        ["01/03/2024 11:00", "31/02/2024 11:00"],
+        time_format="%d/%m/%Y %H:%M",
+        timezone="Europe/Paris",
+    )
+    assert found == [at(0), None]
 
 
 def test_a_day_past_the_twelfth_settles_the_order():

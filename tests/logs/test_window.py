@@ -46,6 +46,30 @@ def test_a_stray_in_a_partition_of_its_own_does_not_move_the_window(folder, capl
     assert "long after all the others" in caplog.text
 
 
+@pytest.mark.parametrize("window_days", [None, 2])
+@pytest.mark.parametrize("hours", [3, 23])
+def test_an_event_hours_ahead_does_not_move_the_cut_off(folder, hours, window_days):
+    traffic = [f"u,{START + 120 * n},A" for n in range(3000)]
+    folder.write([HEADER, *traffic])
+    plain = folder.read(window_days=window_days)
+    folder.write([HEADER, *traffic, f"v,{START + 120 * 2999 + 3600 * hours},B"])
+    log = folder.read(window_days=window_days)
+    assert (log.first, log.cutoff) == (plain.first, plain.last)
+    assert log.rows.kept == plain.rows.kept + 1
+
+
+def test_the_first_events_after_a_quiet_night_do_move_it(folder):
+    days = [f"u,{START + day * DAY + 600 * n},A" for day in range(9) for n in range(90)]
+    folder.write([HEADER, *days, *(f"u,{START + 9 * DAY + 600 * n},A" for n in range(3))])
+    assert folder.read().cutoff == at(9 * DAY + 1200)
+
+
+def test_partitions_dated_later_than_their_rows_are_read_as_far_back_as_needed(folder):
+    for day in range(9):
+        folder.write([HEADER, *day_of_clicks(min(day, 3))], f"date={at(day * DAY):%Y-%m-%d}/0.csv")
+    assert days_read(folder, window_days=2) == [1, 2, 3]
+
+
 def test_real_traffic_after_a_pause_does_move_it(folder):
     folder.write([HEADER, *day_of_clicks(0, 99), *day_of_clicks(60, 10)])
     assert days_read(folder, window_days=2) == [60]

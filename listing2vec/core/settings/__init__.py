@@ -12,7 +12,12 @@ from pydantic_core import ErrorDetails
 from listing2vec.core import columns as c
 from listing2vec.core.errors import SettingsError
 from listing2vec.core.settings.features import FeatureSettings
-from listing2vec.core.settings.logs import EventSettings, ListingSettings, only_ours
+from listing2vec.core.settings.logs import (
+    BookingSettings,
+    EventSettings,
+    ListingSettings,
+    only_ours,
+)
 from listing2vec.core.settings.quality import EvaluationSettings, GateSettings, RetrievalSettings
 from listing2vec.core.settings.run import RunSettings
 from listing2vec.core.settings.section import Section
@@ -26,6 +31,7 @@ S = TypeVar("S", bound=Section)
 class Settings(Section):
     events: EventSettings = EventSettings()
     listings: ListingSettings = ListingSettings()
+    bookings: BookingSettings = BookingSettings()
     sessions: SessionSettings = SessionSettings()
     train: TrainSettings = TrainSettings.model_validate({})
     retrieval: RetrievalSettings = RetrievalSettings()
@@ -48,6 +54,18 @@ def load_settings(path: Path | None = None, overrides: Iterable[str] = ()) -> Se
     for override in overrides:
         _apply(override, given)
     return checked(Settings, given)
+
+
+def inherited(saved: Mapping[str, Mapping[str, Any]], given: Settings) -> Settings:
+    """A version's saved settings, except for the keys that `given` was explicitly given."""
+    changes = given.model_dump(mode="json", exclude_unset=True)
+    merged = {
+        # Another release may have had other keys.
+        section: {key: value for key, value in saved.get(section, {}).items() if key in known}
+        | changes.get(section, {})
+        for section, known in given.model_dump().items()
+    }
+    return checked(Settings, merged)
 
 
 def checked(section: type[S], given: Mapping[str, Any]) -> S:

@@ -1,4 +1,4 @@
-"""Settings for reading events and catalogues."""
+"""Settings for reading events, bookings and catalogues."""
 
 from collections.abc import Collection
 from typing import Annotated, Any, Literal
@@ -27,6 +27,18 @@ def _known_zone(name: str) -> str:
     return name
 
 
+def _a_pattern(pattern: str) -> str:
+    if pattern not in ("epoch", "spreadsheet") and "%" not in pattern:
+        raise ValueError('write a pattern such as "%d/%m/%Y %H:%M", "epoch" or "spreadsheet".')
+    return pattern
+
+
+def _a_separator(separator: str) -> str:
+    if set(separator) & set('"\r\n\0'):
+        raise ValueError("a separator cannot hold a double quote or a line end.")
+    return separator.replace("\\t", "\t")
+
+
 def _as_texts(given: Any) -> Any:
     values = given if isinstance(given, list) else [given]
     return [str(value) if isinstance(value, int) else value for value in values]
@@ -45,21 +57,37 @@ Encoding = Annotated[str, AfterValidator(_known_encoding)]
 Texts = Annotated[list[str], BeforeValidator(_as_texts)]
 
 
+Zone = Annotated[str, AfterValidator(_known_zone)]
+TimeFormat = Annotated[str, AfterValidator(_a_pattern)]
+Separator = Annotated[str, Field(min_length=1), AfterValidator(_a_separator)]
+Escape = Annotated[str, Field(pattern=r"^[!#-~]$")]
+Header = Annotated[list[str], Field(min_length=1), BeforeValidator(_as_texts)]
+FileFormat = Literal["auto", "csv", "tsv", "jsonl", "parquet", "workbook"]
+
+
 class EventSettings(Section):
-    format: Literal["auto", "csv", "tsv", "jsonl", "parquet", "sessions"] = "auto"
-    """`auto` goes by the file's ending. `sessions` is one session of ids a line."""
+    format: Literal[FileFormat, "sessions"] = "auto"
+    """`auto` goes by a file's ending, or else its contents. `sessions` is a session a line."""
     encoding: Encoding = "utf-8"
     """Encoding of text files."""
+    separator: Separator | None = None
+    """What parts cells, or the ids of a sessions file. By default `,`, a tab, `;` or `|`."""
+    header: Header | None = None
+    """The column names of a file that has none. An empty name skips its column."""
     quoted: bool = True
     """Whether a double quote at the start of a CSV or TSV cell opens a quoted cell."""
-    timezone: Annotated[str, AfterValidator(_known_zone)] = "UTC"
+    escape: Escape | None = None
+    """The character, such as a backslash, after which a quote or a separator is ordinary text."""
+    select: str | None = Field(None, min_length=1)
+    """A DuckDB query over the raw rows, as the table `events`. `columns` maps its result."""
+    timezone: Zone = "UTC"
     """Zone of times that have no offset."""
-    time_format: str | None = None
+    time_format: TimeFormat | None = None
     """For ambiguous times: a pattern such as `%d/%m/%Y %H:%M`, `epoch` or `spreadsheet`."""
     decimal: Literal[".", ","] | None = None
-    """The decimal mark, for numbers such as `1,200` in a column that does not show which it is."""
+    """The decimal mark, for numbers such as `1,200`. By default the rest of the column decides."""
     list_separator: str | None = Field(None, min_length=1)
-    """What parts the ids in an `impressions` cell. By default, `|`, `,` or `;`."""
+    """What parts the items of a list in one cell. By default, `|`, `,` or `;`."""
     null_ids: Texts = [
         *("NA", "N/A", "#N/A", "<NA>", "NaN", "null", "None", "undefined", "\\N", "(not set)"),
         *("unknown", "anonymous", "00000000-0000-0000-0000-000000000000"),
@@ -86,19 +114,51 @@ class EventSettings(Section):
             raise ValueError('name at least one of your values, as in click = ["view"].')
         return types
 
-    @field_validator("time_format")
-    @classmethod
-    def _a_pattern(cls, pattern: str | None) -> str | None:
-        if pattern not in (None, "epoch", "spreadsheet") and "%" not in str(pattern):
-            raise ValueError('write a pattern such as "%d/%m/%Y %H:%M", "epoch" or "spreadsheet".')
-        return pattern
 
+class OtherFileSettings(Section):
+    """The reading keys of `[events]`, for an input beside them."""
 
-class ListingSettings(Section):
+    format: FileFormat = "auto"
+    """As `events.format`."""
     encoding: Encoding | None = None
-    """Encoding of the catalogue, where it differs from `events.encoding`."""
+    """Where it differs from `events.encoding`."""
+    separator: Separator | None = None
+    """As `events.separator`."""
+    header: Header | None = None
+    """As `events.header`."""
+    quoted: bool | None = None
+    """Where it differs from `events.quoted`."""
+    escape: Escape | None = None
+    """As `events.escape`."""
+    select: str | None = Field(None, min_length=1)
+    """As `events.select`, over a table with this section's name."""
+    timezone: Zone | None = None
+    """Where it differs from `events.timezone`."""
+    time_format: TimeFormat | None = None
+    """As `events.time_format`."""
+    decimal: Literal[".", ","] | None = None
+    """Where it differs from `events.decimal`."""
+    list_separator: str | None = Field(None, min_length=1)
+    """As `events.list_separator`."""
     columns: dict[str, str] = {}
     """Our column name = theirs. An empty name leaves the column out."""
+
+    def over(self, events: EventSettings) -> EventSettings:
+        """All that its reader needs: these keys, and the events' habits where these are unset."""
+        habits = ("encoding", "quoted", "timezone", "decimal", "null_ids", "max_bad_share")
+        own = self.model_dump(include=set(OtherFileSettings.model_fields), exclude_none=True)
+        return EventSettings(**events.model_dump(include=set(habits)) | own)
+
+
+class BookingSettings(OtherFileSettings):
+    @field_validator("columns")
+    @classmethod
+    def _our_columns(cls, columns: dict[str, str]) -> dict[str, str]:
+        only_ours(columns, c.BOOKING_COLUMNS)
+        return columns
+
+
+class ListingSettings(OtherFileSettings):
     attributes: dict[str, Kind] = {}
     """Your own columns, each = its kind: label, flag, labels, number, text or vector."""
 

@@ -25,18 +25,17 @@ def read(run: Run) -> None:
         check_spark(settings)
     if settings.events.format != "sessions":
         rejects = run.store.home / "rejects.csv"
-        rejects.unlink(missing_ok=True)
         folder = run.workspace.emptied("events")
         run.journal.events = read_events(
-            job.events, settings, folder, until=job.until, rejects=rejects
+            job.events, settings, folder, bookings=job.bookings, until=job.until, rejects=rejects
         )
     extra = catalogue_columns(settings)
     catalogue = read_catalogue(job.listings, settings, run.journal.events, extra=extra)
     pq.write_table(catalogue, run.path("catalogue.parquet"))
     if run.backfill and not (job.until or job.backfill):
         logger.warning(
-            "These events end before those of the served version. If logs are missing, mend "
-            "that. To serve this version all the same, give its name to `listing2vec rollback`."
+            "These events end before those of the served version. If logs are missing, add "
+            "them. To serve this version all the same, give its name to `listing2vec rollback`."
         )
     if run.backfill:
         logger.warning(
@@ -53,6 +52,8 @@ def sessions(run: Run) -> None:
     if run.journal.events:
         run.journal.funnel = build_sessions(run.journal.events, run.settings, folder)
     else:
-        run.journal.funnel = read_session_files(run.job.events, run.settings, folder)
+        run.journal.funnel = read_session_files(
+            run.job.events, run.settings, folder, run.job.bookings
+        )
     if run.job.listings:
         warn_if_mismatched(run.job.listings, run.catalogue(), run.sessions().listing_ids)

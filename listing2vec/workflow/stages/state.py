@@ -30,7 +30,7 @@ class Run:
 
     @property
     def cutoff(self) -> datetime | None:
-        return self.journal.events.last if self.journal.events else None
+        return self.journal.events.cutoff if self.journal.events else None
 
     @property
     def backfill(self) -> bool:

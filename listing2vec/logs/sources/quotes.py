@@ -14,14 +14,14 @@ class UnclosedQuote(Exception):
         self.lines_before = lines_before
 
 
-def whole_rows(text: str, more: Callable[[], str], separator: str) -> str:
+def whole_rows(text: str, more: Callable[[], str], separator: str, escape: str | None) -> str:
     """`text`, extended to the end of a row. A quoted cell must close within one call of `more`."""
     if '"' not in text:
         return text
     # Arrow's matcher is many times faster, but only Python's says where the match stopped.
-    if pc.match_substring_regex(text, f"^{_rows(separator, '*')}$").as_py():
+    if pc.match_substring_regex(text, f"^{_rows(separator, escape, '*')}$").as_py():
         return text
-    rows, good = re.compile(_rows(separator, "*+")), 0
+    rows, good = re.compile(_rows(separator, escape, "*+")), 0
     while good < (end := len(text)):
         text += more()
         good = match.end() if (match := rows.match(text, good)) else good
@@ -36,10 +36,14 @@ def unpadded(text: str, separator: str) -> str:
     return re.sub(rf'({mark}) "(?!"[^{mark}\n])', r'\1"', text)
 
 
-def _rows(separator: str, many: str) -> str:
+def _rows(separator: str, escape: str | None, many: str) -> str:
+    """A pattern for whole rows. `many` is how the matcher spells any number of times."""
     mark = rf"\x{ord(separator):02x}"
-    quoted = rf'"(?:[^"]+|""){many}" *'
-    quoted_in_part = rf'"(?:[^"\n]+|""){many}"[^"{mark}\n][^{mark}\n]*'
-    bare = rf'[^"{mark}\n][^{mark}\n]*'
+    slash = rf"\x{ord(escape):02x}" if escape else ""
+    escaped = rf"|{slash}[\s\S]" if escape else ""
+    rest = rf"(?:[^{mark}{slash}\n]{escaped})*" if escape else rf"[^{mark}\n]*"
+    quoted = rf'"(?:[^"{slash}]+|""{escaped}){many}" *'
+    quoted_in_part = rf'"(?:[^"{slash}\n]+|""{escaped}){many}"[^"{mark}\n]{rest}'
+    bare = rf'(?:[^"{mark}{slash}\n]{escaped}){rest}'
     cell = f"(?:{quoted}|{quoted_in_part}|{bare}|)"
     return rf"(?:{cell}(?:{mark}{cell})*(?:\n|$)){many}"

@@ -7,7 +7,7 @@ import pytest
 
 from listing2vec.cli.init import init
 from listing2vec.core.errors import InputError, SettingsError
-from listing2vec.logs.synonyms import guess_types
+from listing2vec.guessing.event_types import guess_types
 from tests.logs.files import START
 
 SHOP = [
@@ -18,11 +18,6 @@ SHOP = [
     f"{START + 2};remove_from_cart;2;s;c;",
     f"{START + 3};purchase;2;s;c;",
 ]
-
-
-@pytest.fixture
-def config(tmp_path):
-    return tmp_path / "listing2vec.toml"
 
 
 def written(config):
@@ -87,7 +82,17 @@ def test_lines_of_ids_are_taken_for_sessions(folder, config, capsys):
     ("value", "types"),
     [
         ("view_item", ["click"]),
-        ("clickout item", ["click", "book"]),
+        ("clickout item", ["click"]),
+        ("ProductViewed", ["click"]),
+        ("ProductListViewed", []),
+        ("checkout_completed", ["book"]),
+        ("checkout_step_completed", []),
+        ("booking_page_view", []),
+        ("buy_now_clicked", []),
+        ("buy_box_impression", ["impression"]),
+        ("book_viewed", ["click"]),
+        ("facebook_share", []),
+        ("reorder_list", []),
         ("order completed", ["book"]),
         ("bookmark", ["wishlist"]),
         ("booking_declined", ["reject"]),
@@ -103,9 +108,42 @@ def test_event_types_are_guessed_from_their_words(value, types):
     assert guess_types(value) == types
 
 
+def test_a_column_is_judged_by_its_values_and_doubts_are_said(folder, config, capsys):
+    visits = [("u", "A", "Oslo"), ("u", "B", "Oslo"), ("v", "A", "Lima"), ("v", "B", "Lima")]
+    rows = [
+        f"{u},{START + n},{x},{city},top,Maker {x},{u}-phone"
+        for n, (u, x, city) in enumerate(visits)
+    ]
+    init(
+        [str(folder.write(["user_id,wann,item,market,position,make,device", *rows]))], config=config
+    )
+    columns = written(config)["events"]["columns"]
+    assert (columns["timestamp"], columns["market"], columns["position"]) == ("wann", "", "")
+    assert written(config)["listings"] == {"attributes": {"make": "label"}}
+    doubts = capsys.readouterr().out.partition("Doubtful guesses")[2]
+    assert "timestamp = 'wann'" in doubts
+    assert "listing_id = 'item'" in doubts
+
+
+def test_a_catalogues_other_columns_are_declared_by_kind(folder, config):
+    header = "id,first_listed,brand,pets,amenities,score,about,photo,host_id,host_email,url"
+    rows = [
+        f"{n},2024-01-0{n % 9 + 1},B{n % 3},{'tf'[n % 2]},wifi|pool {n % 2},{n / 4},"
+        f'Home {n} with a view of the sea,"[0.{n}, 1.5]",{n % 5},h{n % 5}@x.org,http://x.org/{n}'
+        for n in range(30)
+    ]
+    init([str(folder.write(SHOP))], str(folder.write([header, *rows], "homes.csv")), config)
+    assert written(config)["listings"] == {
+        "columns": {"listing_id": "id", "created_at": "first_listed", "my_score": "score"},
+        "attributes": {"brand": "label", "pets": "flag", "amenities": "labels"}
+        | {"my_score": "number", "about": "text", "photo": "vector", "host_id": "label"},
+    }
+
+
 def test_rees46(real_data, config, capsys):
     init([str(real_data / "rees46/events.csv.gz")], config=config)
     assert written(config)["events"]["types"] == {"click": ["view", "cart"], "book": ["purchase"]}
+    assert written(config)["listings"]["attributes"] == {"category_code": "label", "brand": "label"}
     assert 27_000 < funnel(capsys)["sessions"] < 29_000
 
 
@@ -118,6 +156,7 @@ def test_trivago_and_boston(real_data, config):
     settings = written(config)
     wanted = {"listing_id": "reference", "sequence": "step", "market": "city"}
     assert wanted.items() <= settings["events"]["columns"].items()
-    assert settings["events"]["types"]["book"] == ["clickout item"]
+    assert "clickout item" in settings["events"]["types"]["click"]
+    assert "book" not in settings["events"]["types"]
     wanted = {"listing_id": "id", "market": "neighbourhood_cleansed", "listing_type": "room_type"}
     assert wanted.items() <= settings["listings"]["columns"].items()

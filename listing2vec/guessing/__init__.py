@@ -1,0 +1,1 @@
+"""What `listing2vec init` guesses from a sample of the input. A run only obeys its settings."""

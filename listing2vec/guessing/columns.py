@@ -1,0 +1,214 @@
+"""Which of an input's fields are our columns, judged by their names and by their values."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from listing2vec.core import columns as c
+from listing2vec.core.columns import name_key
+from listing2vec.core.settings.logs import EventSettings
+from listing2vec.guessing import values
+from listing2vec.guessing.event_types import guess_types
+from listing2vec.guessing.sample import Each, Field
+from listing2vec.guessing.vendors import Vendor, matching
+from listing2vec.logs.names import EVENT_COLUMN_NAMES
+
+_NAMES = {
+    c.LISTING_ID: "item_id product_id property_id hotel_id room_id ad_id offer_id article_id "
+    "sku_id sku asin prop_id movie_id object_id content_id job_id stock_code ? listing item "
+    "product reference",
+    c.TIMESTAMP: "event_time event_timestamp ts datetime date_time time action_time occurred_at "
+    "booked_at booking_time purchased_at ordered_at order_time created_at invoice_date event_date "
+    "booking_date order_date purchase_date date",
+    c.USER_ID: "customer_id guest_id member_id account_id uid user customer",
+    c.ANONYMOUS_ID: "user_pseudo_id domain_userid visitor_id cookie_id device_id client_id "
+    "distinct_id anon_id visitor cookie",
+    c.SESSION_ID: "user_session session visit_id sid domain_sessionid ga_session_id",
+    c.EVENT: " ".join(EVENT_COLUMN_NAMES[1:]),
+    c.SEQUENCE: "step seq sequence_number event_index timeframe",
+    c.DWELL_SECONDS: "dwell dwell_time_seconds duration_seconds time_on_page",
+    c.SEARCH_ID: "query_id srch_id",
+    c.POSITION: "rank pos",
+    c.IMPRESSIONS: "impression_list shown results",
+    c.MARKET: "city destination neighbourhood_cleansed neighbourhood neighborhood region location "
+    "? category_id category_code category item_category",
+    c.LATITUDE: "lat",
+    c.LONGITUDE: "lon lng long",
+    c.LISTING_TYPE: "room_type property_type product_type item_type",
+    c.PRICE: "nightly_price price_per_night unit_price price_usd price_eur",
+    c.CAPACITY: "accommodates max_guests person_capacity sleeps",
+    c.TITLE: "listing_name product_name item_name hotel_name",
+    c.ACTIVE: "is_active",
+    c.CREATED_AT: "first_listed listed_at listed_on date_added published_at created date_created",
+}
+"""The likeliest first. A match after the `?` is reported as doubtful."""
+_IN_A_CATALOGUE = {c.LISTING_ID: "id", c.TITLE: "name", c.LISTING_TYPE: "type"}
+_NUMBERS = (c.SEQUENCE, c.DWELL_SECONDS, c.POSITION, c.LATITUDE, c.LONGITUDE, c.PRICE, c.CAPACITY)
+_A_PLACE = re.compile(r"(?i)city|region|location|lat|lon|lng")
+_AGREEMENT = 0.8
+"""A listing's attribute has one value for at least this share of the listings seen twice."""
+
+KNOWN_NAMES = frozenset(" ".join([*_NAMES, *_NAMES.values(), "id name"]).split()) - {"?"}
+
+
+@dataclass
+class Columns:
+    """The guesses for one input. Call `guess` once."""
+
+    section: str
+    fields: Sequence[Field]
+    written: EventSettings
+    vendor: Vendor | None
+    chosen: dict[str, list[Field]] = field(default_factory=dict)
+    """For each of our columns, the fields of which a row has the first that is not empty."""
+    doubts: list[str] = field(default_factory=list)
+
+    @property
+    def unused(self) -> list[Field]:
+        used = [one for some in self.chosen.values() for one in some]
+        return [one for one in self.fields if one not in used]
+
+    def first(self, *ours: str) -> Field | None:
+        filled = (one for our in ours for one in self.chosen.get(our, []) if one.values)
+        return next(filled, None)
+
+    def guess(self, ours: Sequence[str]) -> None:
+        for our, their in self.written.columns.items():
+            self._choose(our, [f for f in self.fields if name_key(f.name) == name_key(their)][:1])
+        self._guess_by_vendor(self._open(ours))
+        for our in self._open(ours):
+            self._guess_by_name(our)
+        self._guess_by_values(ours)
+        if c.USER_ID in self._open(ours) and c.ANONYMOUS_ID not in self.written.columns:
+            self._choose(c.USER_ID, self.chosen.pop(c.ANONYMOUS_ID, []))
+        if (listing := self.first(c.LISTING_ID)) and c.LISTING_ID not in self.written.columns:
+            # An order has in an array what a view has in a field of the same name.
+            alike = {name_key(listing.words[-1])} & set(map(name_key, self._names(c.LISTING_ID)))
+            others = [f for f in self.unused if f.keys & alike - {"id"} and f.path[1:]]
+            self.chosen[c.LISTING_ID] += others if self.section != "listings" else []
+
+    def describes_listing(self, one: Field) -> bool | None:
+        """Whether a field of the events is the listing's. None where the sample cannot tell."""
+        listing, visitor = self.first(c.LISTING_ID), self.first(c.ANONYMOUS_ID, *c.VISITOR_IDS)
+        if listing is None or one.path[:-1] != listing.path[:-1] or self._of_the_visit(one):
+            return False
+        agreed = values.agreement(one, self._on_listings(listing), visitor)
+        if agreed is None and visitor and _A_PLACE.search(one.words[-1]):
+            return False if values.agreement(one, visitor, None) == 1 else None
+        return None if agreed is None else agreed >= _AGREEMENT
+
+    def _on_listings(self, listing: Field) -> Field:
+        """Without the rows of other events, where the column may hold a query or a filter."""
+        if (event := self.first(c.EVENT)) is None:
+            return listing
+        typed = {name for name in set(event.texts) if guess_types(name)}
+        rows = {row: v for row, v in listing.values.items() if str(event.values.get(row)) in typed}
+        return replace(listing, values=rows or listing.values)
+
+    def _open(self, ours: Iterable[str]) -> list[str]:
+        return [our for our in ours if our not in self.chosen and our not in self.written.columns]
+
+    def _choose(self, our: str, fields: list[Field], doubt: str | None = None) -> None:
+        if fields:
+            self.chosen[our] = fields
+            if doubt:
+                self.doubts.append(f"{self.section}.columns.{our} = {fields[0].name!r} {doubt}.")
+
+    def _names(self, our: str) -> list[str]:
+        last = _IN_A_CATALOGUE.get(our, "") if self.section == "listings" else ""
+        # In a catalogue a bare `id` is a surer sign than a word such as `reference`.
+        return f"{our} {_NAMES[our].replace('?', f'{last} ?')} {last}".split()
+
+    def _of_the_visit(self, one: Field) -> bool:
+        return bool(self.vendor and matching([self.vendor.of_the_visit], [one]))
+
+    def _guess_by_vendor(self, ours: Sequence[str]) -> None:
+        for our in ours if self.vendor else ():
+            assert self.vendor
+            found = matching(self.vendor.first_of.get(our, ()), self.unused)
+            self._choose(our, sorted(found, key=lambda one: not one.values)[:1])
+            merged = [f for f in matching(self.vendor.merged.get(our, ()), self.unused) if f.values]
+            label = [f for f in merged if f.name == "se_label"]
+            doubt = "is a free label, which may not be the listing" if merged == label else None
+            products = [f for f in merged if f.name not in ("se_label", "ti_sku")]
+            self._choose(our, [f for f in merged if not (products and f in label)], doubt)
+
+    def _guess_by_name(self, our: str) -> None:
+        names = self._names(our)
+        keys = list(map(name_key, names))
+        found = [
+            (min(map(keys.index, shared)), one)
+            for one in self.unused
+            if (shared := one.keys.intersection(keys)) and self._fits(our, one)
+        ]
+
+        def demerit(pair: tuple[int, Field]) -> tuple[int, ...]:
+            rank, one = pair
+            coarse = our == c.TIMESTAMP and values.is_bare_date(one)
+            return (
+                not one.values,
+                coarse,
+                one.array[-1:] not in ((), (Each(),)),
+                rank,
+                len(one.path),
+            )
+
+        if found:
+            rank, best = min(found, key=demerit)
+            doubt = "is a guess from a vague name" if "?" in names[:rank] else None
+            if our == c.MARKET and doubt:
+                doubt = "is a category, and by default neighbours come only from a listing's market"
+            elif our == c.MARKET and self.section == "events" and not self.describes_listing(best):
+                doubt = "may be the visitor's place and not the listing's"
+            self._choose(our, [best], doubt)
+
+    def _fits(self, our: str, one: Field) -> bool:
+        if not one.values:
+            return our == c.USER_ID and one.name == our
+        if our in c.ATTRIBUTES and self.section == "events":
+            # A price may change from day to day, and is still the listing's.
+            listing = self.first(c.LISTING_ID)
+            beside = listing and one.path[:-1] == listing.path[:-1] and not self._of_the_visit(one)
+            if not beside or (our != c.PRICE and self.describes_listing(one) is False):
+                return False
+        elif (self.vendor and one.path[1:] and our not in (c.LISTING_ID, c.SEARCH_ID)) or (
+            one.array and our != c.LISTING_ID
+        ):
+            return False
+        if our in _NUMBERS:
+            return values.is_numeric(one)
+        if our in (c.TIMESTAMP, c.CREATED_AT):
+            return values.is_time(one, self.written)
+        if our == c.ACTIVE:
+            return values.is_flag(one)
+        if our == c.LISTING_ID:
+            return not isinstance(next(iter(one.values.values())), list) and not (
+                one.path[1:] and self._of_the_visit(one)
+            )
+        return True
+
+    def _guess_by_values(self, ours: Sequence[str]) -> None:
+        """For the required columns that no name gave away, and in a file that has no names."""
+        by_values = "is a guess from its values alone"
+
+        def left() -> list[Field]:
+            return [one for one in self.unused if one.values and not one.array]
+
+        if c.TIMESTAMP in self._open(ours):
+            times = [one for one in left() if values.is_plainly_time(one, self.written)]
+            self._choose(c.TIMESTAMP, sorted(times, key=values.is_bare_date)[:1], by_values)
+        if c.EVENT in self._open(ours):
+            for one in left():
+                names = set(one.texts)
+                typed = [name for name in names if len(name) < 40 and guess_types(name)]
+                if len(names) <= 20 and len(typed) > len(names) / 2 and not one.path[1:]:
+                    self._choose(c.EVENT, [one], by_values)
+                    break
+        nameless = [one for one in left() if re.fullmatch(r"column_\d+", one.name)]
+        for our, one in zip(
+            self._open(o for o in (c.USER_ID, c.LISTING_ID) if o in ours), nameless, strict=False
+        ):
+            self._choose(our, [one], "is a guess from its place alone, as the file has no header")
+        ids = [one for one in left() if re.search(r"(_id|Id|ID)$", one.words[-1])]
+        if c.LISTING_ID in self._open(ours) and len(ids) == 1 and not self.vendor:
+            self._choose(c.LISTING_ID, ids, "is a guess, as it is the only other id")

@@ -1,0 +1,133 @@
+"""A sample of an input's rows, with every nested value as a field of its own."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from listing2vec.core.columns import name_key
+from listing2vec.core.settings import Settings
+from listing2vec.logs.batches import Batch, Wanted
+from listing2vec.logs.sources.jsonlines import JSON_LINE
+from listing2vec.logs.sources.reading import Input, read_batches
+
+_SAMPLED_FILES = 20
+_SAMPLED_ROWS = 20_000
+_RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
+
+
+class Each(NamedTuple):
+    """A step into an array of objects: all of them, or those whose `tag` matches."""
+
+    tag: str = ""
+    """`key` in GA4's parameters, and `schema` in Snowplow's contexts."""
+    label: str = ""
+
+
+Path = tuple[str | Each, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    path: Path
+    in_text: bool
+    """Whether the path leads through JSON in a cell."""
+    values: dict[int, Any]
+    """By row, those that are not empty. In an array, the first object's."""
+
+    @cached_property
+    def steps(self) -> list[str]:
+        steps = (step.label if isinstance(step, Each) else step for step in self.path)
+        return [step for step in steps if step]
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.steps)
+
+    @cached_property
+    def words(self) -> list[str]:
+        """The steps that say what it is: `item_id` and not `value.string_value`."""
+        plain = [step for step in self.steps if not re.fullmatch(r"data|(\w+_)?value", step)]
+        return [_RECBOLE_TYPE.sub("", step) for step in plain or self.steps]
+
+    @cached_property
+    def keys(self) -> set[str]:
+        """What it may be known by: `products.id` by `id` and by `product_id`."""
+        *outer, last = self.words
+        parent = re.findall(r"[A-Za-z]+", "".join(outer[-1:]))[-1:]
+        keys = [self.name, last, *(f"{word.removesuffix('s')}_{last}" for word in parent)]
+        return set(map(name_key, keys))
+
+    @property
+    def array(self) -> Path:
+        """The path up to the array that it is in, if any."""
+        ends = [at + 1 for at, step in enumerate(self.path) if isinstance(step, Each)]
+        return self.path[: ends[0]] if ends else ()
+
+    @cached_property
+    def texts(self) -> list[str]:
+        return [str(value) for value in self.values.values()]
+
+
+def sample_fields(given: Input, names: frozenset[str], settings: Settings) -> list[Field]:
+    """The fields of the first rows of a few sources. `names` tell a header from a title."""
+    found: dict[tuple[Path, bool], dict[int, Any]] = defaultdict(dict)
+    row = 0
+    wanted = Wanted(names, others=True, for_select=True)
+    for batch, most in sample_batches(given, wanted, settings, _SAMPLED_ROWS):
+        for name in filter(None, batch.header):
+            found.setdefault(((name,), False), {})
+        for record in batch.cells[:most].to_pylist():
+            record |= json.loads(record.pop(JSON_LINE, "{}"))
+            for path, in_text, value in _leaves(record, (), False):
+                found[path, in_text].setdefault(row, value)
+            row += 1
+    parents = {path[0] for path, _ in found if path[1:]}
+    fields = [Field(*key, values) for key, values in found.items()]
+    return [field for field in fields if field.values or field.path[0] not in parents]
+
+
+def sample_batches(
+    given: Input, wanted: Wanted, settings: Settings, rows: int
+) -> Iterator[tuple[Batch, int]]:
+    """About `rows` rows from sources spread over the input: batches, and how many rows of each."""
+    sampled = given.sources[:: -(-len(given.sources) // _SAMPLED_FILES)]
+    # A `select` may need columns that only some of the sources have.
+    for sources in [sampled] if given.written.select else [[source] for source in sampled]:
+        left = rows * len(sources) // len(sampled)
+        with closing(read_batches(replace(given, sources=sources), wanted, settings)) as batches:
+            for pending in batches:
+                batch = pending()
+                yield batch, left
+                if (left := left - len(batch.arrivals)) <= 0:
+                    break
+
+
+def _leaves(value: Any, path: Path, in_text: bool) -> Iterator[tuple[Path, bool, Any]]:
+    if isinstance(value, str) and len(path) == 1 and value.startswith(('{"', "[{")):
+        with suppress(ValueError, RecursionError):
+            value, in_text = json.loads(value), True
+    if isinstance(value, list) and value and isinstance(value[0], tuple):  # a Parquet map
+        value, in_text = {str(key): inner for key, inner in value}, True
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _leaves(inner, (*path, key), in_text) if key else ()
+    elif isinstance(value, list) and value and isinstance(value[0], dict):
+        for element in value if not any(isinstance(step, Each) for step in path) else ():
+            each = _each(element) if isinstance(element, dict) else Each()
+            inner = {k: v for k, v in element.items() if k != each.tag} if each.tag else element
+            yield from _leaves(inner, (*path, each), in_text)
+    elif value not in (None, "", [], "{}", "[]"):
+        yield path, in_text, value
+
+
+def _each(element: dict[str, Any]) -> Each:
+    if element.keys() == {"key", "value"}:
+        return Each("key", str(element["key"]))
+    if schema := re.fullmatch(r"iglu:[^/]+/([^/]+)/.*", str(element.get("schema"))):
+        return Each("schema", schema[1])
+    return Each()

@@ -1,0 +1,128 @@
+"""The `select` for what a mapping cannot reach: arrays, JSON in a cell, flags, a split time."""
+
+import json
+import re
+from dataclasses import dataclass, field
+
+from listing2vec.core import columns as c
+from listing2vec.guessing import values
+from listing2vec.guessing.columns import Columns
+from listing2vec.guessing.sample import Each, Field, Path
+from listing2vec.logs.database import identifier, literal
+
+_FLAGS = {
+    c.CLICK: r"(is_?|was_?)?click(ed)?(_?(bool|flag))?",
+    c.BOOK: r"(is_?|was_?)?(book(ed|ing)|purchased?|ordered|bought)(_?(bool|flag))?",
+}
+_ELEMENT = "element"
+
+
+@dataclass
+class Selection:
+    """SQL for each of our columns that the input has, and the name that the query gives it."""
+
+    columns: Columns
+    sql: dict[str, str] = field(default_factory=dict)
+    names: dict[str, str] = field(default_factory=dict)
+    needed: bool = False
+    """Whether a mapping alone would not do."""
+    _array: Path = ()
+
+    def __post_init__(self) -> None:
+        chosen = self.columns.chosen
+        arrays = [one.array for one in chosen.get(c.LISTING_ID, []) if one.array]
+        self._array = arrays[0] if arrays and self.columns.section != "listings" else ()
+        for our, fields in chosen.items():
+            self.names[our] = fields[0].name
+            parts = [self._value(one) for one in fields]
+            self.sql[our] = (
+                f"coalesce({', '.join(map(_as_text, parts))})" if parts[1:] else parts[0]
+            )
+            self.needed |= len(fields) > 1 or bool(fields[0].array) or fields[0].in_text
+        self._join_date_and_time()
+        if self.columns.section == "events" and c.EVENT not in {
+            *chosen,
+            *self.columns.written.columns,
+        }:
+            self._events_from_flags()
+
+    def set_aside_events_without_a_listing(self) -> None:
+        """Give them types of their own. As bad rows, a share of them would stop a run."""
+        event, listing = self.sql.get(c.EVENT, f"'{c.CLICK}'"), self.sql[c.LISTING_ID]
+        self.sql[c.EVENT] = f"concat({event}, if({listing} IS NULL, ' without a listing', ''))"
+        self.names.setdefault(c.EVENT, c.EVENT)
+        self.needed = True
+
+    def query(self) -> str:
+        lines = []
+        if self._array:
+            elements = self._elements(self._array)
+            # A row without elements stays, since it may be a login.
+            lines.append(f"unnest(coalesce(nullif({elements}, []), [NULL])) AS {_ELEMENT}")
+        for name, sql in {self.names[our]: sql for our, sql in self.sql.items()}.items():
+            lines.append(sql if sql == identifier(name) else f"{sql} AS {identifier(name)}")
+        return "SELECT\n    " + ",\n    ".join(lines) + f"\nFROM {self.columns.section}"
+
+    def _value(self, one: Field) -> str:
+        if not one.array:
+            column, path = identifier(str(one.path[0])), one.path[1:]
+            return f"try({column} ->> {_json_path(path)})" if path else column
+        element = _ELEMENT if one.array == self._array else f"{self._elements(one.array)}[1]"
+        return f"({element} ->> {_json_path(one.path[len(one.array) :])})"
+
+    def _elements(self, array: Path) -> str:
+        column, each = identifier(str(array[0])), array[-1]
+        elements = f"try({column} -> {_json_path(array[1:])})"
+        assert isinstance(each, Each)
+        if not each.tag:
+            return elements
+        pattern = each.label if each.tag == "key" else f"%/{each.label}/%"
+        return f"list_filter({elements}, lambda e: (e ->> '{each.tag}') LIKE {literal(pattern)})"
+
+    def _join_date_and_time(self) -> None:
+        time, others = self.columns.first(c.TIMESTAMP), self.columns.unused
+        if time is None or c.TIMESTAMP in self.columns.written.columns:
+            return
+        clocks = [
+            one
+            for one in others
+            if one.values and values.mostly(one, r"\d\d?:\d\d(:[\d.]+)?( ?[AaPp][Mm])?")
+        ]
+        if values.is_bare_date(time) and clocks:
+            self.sql[c.TIMESTAMP] = f"concat({self._value(time)}, ' ', {self._value(clocks[0])})"
+            self.names[c.TIMESTAMP], self.needed = c.TIMESTAMP, True
+        elif values.is_bare_date(time):
+            self.columns.doubts.append(f"{time.name!r} holds bare dates, so a session is a day.")
+
+    def _events_from_flags(self) -> None:
+        """A row for each result that a search showed, with a column for each thing done to it."""
+        flags = {
+            kind: one
+            for kind, pattern in _FLAGS.items()
+            for one in self.columns.unused
+            if re.fullmatch(pattern, one.name, re.IGNORECASE) and values.is_flag(one)
+        }
+        if not flags:
+            return
+        kinds = [f"'{c.IMPRESSION if c.CLICK in flags else c.CLICK}'"] + [
+            f"if(try_cast({self._value(one)} AS BOOLEAN), '{kind}', NULL)"
+            for kind, one in flags.items()
+        ]
+        self.sql[c.EVENT] = f"unnest(list_filter([{', '.join(kinds)}], lambda e: e IS NOT NULL))"
+        self.names[c.EVENT], self.needed = c.EVENT, True
+        names = " and ".join(repr(one.name) for one in flags.values())
+        self.columns.doubts.append(f"The events come from the flags {names}.")
+
+
+def _as_text(sql: str) -> str:
+    return f"{sql}::VARCHAR" if sql.startswith('"') else sql
+
+
+def _json_path(path: Path) -> str:
+    steps = [
+        "[*]"
+        if isinstance(step, Each)
+        else f".{step if step.isidentifier() else json.dumps(step, ensure_ascii=False)}"
+        for step in path
+    ]
+    return literal("$" + "".join(steps))

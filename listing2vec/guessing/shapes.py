@@ -1,0 +1,63 @@
+"""How a text file is laid out, where a run would not work that out: no header, `::`, escapes."""
+
+import re
+from collections import Counter
+from typing import Any
+
+from listing2vec.core.columns import name_key
+from listing2vec.guessing.vendors import SNOWPLOW_HEADER
+from listing2vec.logs.sources.delimited import HEADER_SEARCH_LINES, split_line
+from listing2vec.logs.sources.files import File, open_text
+from listing2vec.logs.sources.formats import format_of
+from listing2vec.logs.sources.reading import Input
+
+_SEPARATORS = ("::", "\t", ",", ";", "|")
+_LOOKED_AT = 1 << 20
+_TIME = re.compile(r"1\d{9}(\d{3}){0,3}(\.\d+)?|\d{4}-\d\d-\d\d.*|\d\d?[./]\d\d?[./]\d{4}.*")
+_ESCAPED_QUOTE = re.compile(r'\\"(?![,;|\t\n"])')
+"""Before a separator or another quote, it may be a cell that ends in a backslash."""
+
+
+def guess_shape(given: Input, names: frozenset[str]) -> dict[str, Any]:
+    """The reading keys that the input needs beyond those it was given."""
+    written = given.written
+    file = next((one for one in given.sources if isinstance(one, File) and one.size), None)
+    if file is None or format_of(file, written) not in ("csv", "sessions"):
+        return {}
+    with open_text(file, written.encoding) as stream:
+        text = stream.read(_LOOKED_AT)
+    lines = [line for line in text.split("\n")[:HEADER_SEARCH_LINES] if line.strip()]
+    if not lines:
+        return {}
+    shape: dict[str, Any] = {}
+    if _ESCAPED_QUOTE.search(text) and written.format != "sessions":
+        shape["escape"] = "\\"
+    written = written.model_copy(update=shape)
+    marks = [written.separator] if written.separator else _SEPARATORS
+    # A separator is on most lines. Commas in prose, or a header in a single column, are not.
+    separator = next((m for m in marks if sum(m in line for line in lines) > len(lines) / 2), None)
+    rows = [split_line(line.replace(separator or "\t", "\t"), "\t", written) for line in lines]
+    width, even = Counter(map(len, rows)).most_common(1)[0]
+    keys = set(map(name_key, names))
+    named = any(name_key(cell.partition(":")[0]) in keys for row in rows[:20] for cell in row)
+    timed = any(map(_TIME.fullmatch, rows[0]))
+
+    if separator == "\t" and width == len(SNOWPLOW_HEADER) and timed:
+        return {"header": SNOWPLOW_HEADER, "separator": "\t", "quoted": False}
+    ragged = not (named or timed or written.header) and (width == 1 or even < 0.8 * len(rows))
+    if given.section == "events" and (
+        written.format == "sessions" or (written.format == "auto" and ragged)
+    ):
+        # Where the ids are also parted by spaces, these marks are punctuation.
+        parted = separator and not re.search(r"\w +\w", text)
+        return {"format": "sessions"} | ({"separator": separator} if parted else {})
+    if separator == "::":
+        shape["separator"] = separator
+    if timed and len(rows[0]) == width > 2 and not _has_header(rows, keys):
+        shape["header"] = [f"column_{place + 1}" for place in range(width)]
+    return shape
+
+
+def _has_header(rows: list[list[str]], keys: set[str]) -> bool:
+    """A title with a date in it may stand above a header."""
+    return any(sum(name_key(cell) in keys for cell in row) > 1 for row in rows)

@@ -1,0 +1,112 @@
+"""What a field's values show it to be."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+import pyarrow as pa
+
+from listing2vec.core.attributes import Kind
+from listing2vec.core.errors import InputError
+from listing2vec.core.settings.logs import EventSettings
+from listing2vec.guessing.sample import Field
+from listing2vec.logs.attributes import to_vectors
+from listing2vec.logs.numbers import to_booleans, to_numbers, unreadable
+from listing2vec.logs.times import to_times
+
+_MOSTLY = 0.9
+_JUDGED = 2000
+_A_CODE = re.compile(r"(^|[\W_])(?i:id|code|zip|postcode)$|[a-z]I[dD]$")
+_PERSONAL = re.compile(
+    r"(?i)e.?mail|phone|address|password|token|secret|iban|licen[cs]e|(host|owner|seller|first|last).?name"
+)
+_FIRST_EPOCH_GUESS = datetime(2001, 9, 9, tzinfo=UTC)
+"""Epoch seconds have had ten digits since. Smaller numbers are more likely ids."""
+
+
+def mostly(field: Field, pattern: str) -> bool:
+    texts = field.texts[:_JUDGED]
+    return sum(bool(re.fullmatch(pattern, text, re.DOTALL)) for text in texts) > _MOSTLY * len(
+        texts
+    )
+
+
+def is_numeric(field: Field) -> bool:
+    return _reads_as(field, lambda column: to_numbers(column, "."))
+
+
+def is_flag(field: Field) -> bool:
+    return _reads_as(field, to_booleans)
+
+
+def is_time(field: Field, written: EventSettings) -> bool:
+    return _reads_as(field, lambda column: to_times(column, written))
+
+
+def is_plainly_time(field: Field, written: EventSettings) -> bool:
+    """Whether its values would be taken for times whatever its name."""
+    if not mostly(field, r"[\d.]+"):
+        return is_time(field, written)
+    times = to_times(pa.array(field.texts[:_JUDGED]), EventSettings(time_format="epoch"))
+    now = datetime.now(UTC)
+    return all(time and _FIRST_EPOCH_GUESS < time < now for time in times.to_pylist())
+
+
+def is_bare_date(field: Field) -> bool:
+    return mostly(field, r"(\d{8}|\d+[-./]\d+[-./]\d+)([ T]00:00(:00)?(\.0+)?(Z|\+00:?(00)?)?)?")
+
+
+def agreement(field: Field, owner: Field, witness: Field | None) -> float | None:
+    """Of the owners that two witnesses saw, the share that always have one value. None without any.
+
+    Whether a city is the listing's shows only in listings that different visitors looked at.
+    """
+    seen: dict[str, dict[object, str]] = defaultdict(dict)
+    for row, value in field.values.items():
+        if row in owner.values:
+            by = str(witness.values.get(row, row)) if witness else row
+            seen[str(owner.values[row])][by] = str(value)
+    repeated = [len(set(values.values())) == 1 for values in seen.values() if len(values) > 1]
+    return sum(repeated) / len(repeated) if repeated else None
+
+
+def guess_kind(field: Field, texts: list[str], written: EventSettings) -> Kind | None:
+    """From a value for each listing. None for what should stay out: links, keys, personal data."""
+    distinct, name = Counter(texts), field.words[-1]
+    if not texts or _PERSONAL.search(name) or mostly(field, r"https?://.*|\S+@\S+\.\w+"):
+        return None
+    if len(distinct) == 1 < len(texts):
+        return None
+    # A label is shared by some listings, which a handful of rows need not show.
+    repeats = len(distinct) <= max(10, 0.8 * len(texts))
+    if mostly(field, r"[\[{].*[\]}]|(\S+[ ,|]+){7,}\S+") and _reads_as(field, to_vectors):
+        lengths = {len(re.findall(r"[\d.]+(?:e-?\d+)?", text)) for text in texts[:_JUDGED]}
+        if len(lengths) <= 2 and any("." in text for text in distinct):
+            return "vector"
+    if mostly(field, r"[\[{].*[\]}]") or sum("|" in text for text in texts) > 0.2 * len(texts):
+        return "labels"
+    if _A_CODE.search(name):
+        return "label" if repeats else None
+    if is_flag(field):
+        return "flag"
+    if is_numeric(field):
+        return None if is_plainly_time(field, written) else "number"
+    if is_time(field, written):
+        return None
+    words = sum(len(text.split()) for text in distinct) / len(distinct)
+    if words >= 5 or (words >= 2 and not repeats):
+        return "text"
+    return "label" if repeats else None
+
+
+def _reads_as(field: Field, convert: Callable[[pa.Array], pa.Array]) -> bool:
+    column = pa.array(
+        [text.encode(errors="replace") for text in field.texts[:_JUDGED]], pa.string()
+    )
+    try:
+        values = convert(column)
+    except InputError:
+        return True  # They are of that kind, and only need a setting.
+    read = len(values) - values.null_count
+    return read > 0 and read >= _MOSTLY * (read + unreadable(column, values).true_count)

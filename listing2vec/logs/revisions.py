@@ -1,0 +1,109 @@
+"""What only the whole log shows about a row: that it is a duplicate, or who its visitor is."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from listing2vec.core import columns as c
+from listing2vec.core.events import EVENT_SCHEMA
+from listing2vec.logs.database import Database, parquet_scan
+from listing2vec.logs.parts import completed
+
+# A null list hashes unlike any other null, and so unlike a column that the file lacks.
+_VALUES = {c.IMPRESSIONS: f"if({c.IMPRESSIONS} IS NULL, NULL, hash({c.IMPRESSIONS}))"}
+_LOGIN_SCHEMA = pa.schema(map(EVENT_SCHEMA.field, (c.TIMESTAMP, *c.VISITOR_IDS)))
+_MOST_USERS = 20
+"""An id that more users share is a placeholder or a public terminal, and links nobody."""
+
+
+@dataclass(frozen=True)
+class Revisions:
+    """Note every batch, then find once, then ask by ranges of arrival. Any thread may call."""
+
+    database: Database
+    folder: Path
+
+    def note(self, events: pa.Table, name: str) -> None:
+        """Two rows are equal when they share their time and a 64-bit hash of their columns.
+
+        So the search for duplicates reads and spills 24 bytes a row, however wide the log is.
+        """
+        values = ", ".join(
+            _VALUES.get(n, n) if n in events.column_names else "NULL"
+            for n in (*c.EVENT_COLUMNS, *c.ATTRIBUTES)
+        )
+        with self.database.cursor() as cursor:
+            cursor.execute("SET enable_progress_bar = false")
+            cursor.register("batch", events)
+            digests = cursor.sql(f"SELECT hash({values}) AS digest FROM batch").to_arrow_table()
+        for column in (c.TIMESTAMP, c.ARRIVAL):
+            digests = digests.append_column(column, events[column])
+        self._write(digests, "digests", name)
+
+    def note_logins(self, rows: pa.Table, name: str) -> None:
+        self._write(completed(rows, _LOGIN_SCHEMA), "logins", name)
+
+    def find_duplicates(self) -> None:
+        self.database.execute(f"""
+            CREATE VIEW digests AS FROM {parquet_scan(self.folder / "digests")};
+            CREATE TABLE repeated AS SELECT digest FROM digests GROUP BY digest HAVING count(*) > 1;
+            CREATE TABLE duplicates AS
+            SELECT arrival FROM digests SEMI JOIN repeated USING (digest)
+            QUALIFY row_number() OVER (PARTITION BY digest, timestamp ORDER BY arrival) > 1
+            ORDER BY arrival
+        """)
+
+    def find_users(self, log: Path, end: datetime) -> None:
+        """Give each anonymous row the next user to appear, before `end`, in its session or device.
+
+        Some trackers' session ids are start times, which devices share. So a session links no two
+        rows that have different devices.
+        """
+        self.note_logins(_LOGIN_SCHEMA.empty_table(), "none.parquet")
+        columns = ", ".join(_LOGIN_SCHEMA.names)
+        self.database.execute(f"""
+            CREATE VIEW anonymous AS
+            SELECT arrival, {columns} FROM {parquet_scan(log)} WHERE user_id IS NULL;
+            CREATE VIEW known AS FROM (
+                SELECT {columns} FROM {parquet_scan(log)}
+                UNION ALL FROM {parquet_scan(self.folder / "logins")}
+            ) WHERE user_id IS NOT NULL AND timestamp < '{end.isoformat()}'
+        """)
+        for key in (c.ANONYMOUS_ID, c.SESSION_ID):
+            self.database.execute(f"""
+                CREATE TABLE by_{key} AS
+                SELECT {key} AS key, timestamp, min(user_id) AS user_id,
+                    arg_min(anonymous_id, (user_id, anonymous_id)) AS device
+                FROM known WHERE {key} IN (SELECT {key} FROM anonymous) GROUP BY ALL;
+                DELETE FROM by_{key} WHERE key IN (
+                    SELECT key FROM by_{key} GROUP BY key
+                    HAVING count(DISTINCT user_id) > {_MOST_USERS}
+                )
+            """)
+        self.database.execute("""
+            CREATE TABLE users AS
+            SELECT arrival, coalesce(
+                CASE WHEN coalesce(s.device = a.anonymous_id, true) THEN s.user_id END, d.user_id
+            ) AS joined
+            FROM (
+                FROM anonymous WHERE anonymous_id IN (SELECT key FROM by_anonymous_id)
+                    OR session_id IN (SELECT key FROM by_session_id)
+            ) AS a
+            ASOF LEFT JOIN by_session_id AS s ON a.session_id = s.key AND a.timestamp <= s.timestamp
+            ASOF LEFT JOIN by_anonymous_id AS d
+                ON a.anonymous_id = d.key AND a.timestamp <= d.timestamp
+            WHERE joined IS NOT NULL ORDER BY arrival
+        """)
+
+    def among(self, table: str, arrivals: range) -> pa.Table:
+        """The rows of `duplicates` or of `users` in this range."""
+        within = f"arrival >= {arrivals.start} AND arrival < {arrivals.stop}"
+        with self.database.cursor() as cursor:
+            return cursor.sql(f"FROM {table} WHERE {within}").to_arrow_table().combine_chunks()
+
+    def _write(self, rows: pa.Table, kind: str, name: str) -> None:
+        (self.folder / kind).mkdir(parents=True, exist_ok=True)
+        pq.write_table(rows, self.folder / kind / name, compression="none", use_dictionary=False)

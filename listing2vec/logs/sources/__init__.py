@@ -1,0 +1,30 @@
+"""Where rows come from: files, Delta tables, PostgreSQL tables and tables in memory.
+
+`find_sources` turns locations into sources, and `reading.read_batches` reads their rows.
+"""
+
+from collections.abc import Sequence
+
+from listing2vec.core.errors import InputError
+from listing2vec.logs.sources import frames, postgres
+from listing2vec.logs.sources.base import Source, SourceUnreachable
+from listing2vec.logs.sources.finding import find_files
+
+__all__ = ["Source", "SourceUnreachable", "find_sources"]
+
+
+def find_sources(locations: Sequence[str]) -> list[Source]:
+    """The sources that paths, folders, globs, URLs or `-` name, each once, in order of name."""
+    sources: set[Source] = set()
+    for location in map(str, locations):
+        found: Sequence[Source]
+        if postgres.is_postgres(location):
+            found = [postgres.PostgresTable.at(location)]
+        elif location.startswith(frames.SCHEME):
+            found = [frames.Frame.at(location)]
+        else:
+            found = find_files(location)
+        if not found:
+            raise InputError(f"No file found at {location}. Check the path.")
+        sources.update(found)
+    return sorted(sources, key=lambda source: source.url)

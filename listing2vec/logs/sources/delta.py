@@ -1,0 +1,57 @@
+"""Delta tables, read through their log, so that deleted rows stay deleted."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from listing2vec.core.errors import InputError, Listing2VecError
+from listing2vec.core.files import is_url
+from listing2vec.logs.sources.base import SourceUnreachable, WarehouseTable
+
+
+@dataclass(frozen=True)
+class DeltaTable(WarehouseTable):
+    """One version of a table, so that a write during a run does not show."""
+
+    table_id: str
+    version: int
+
+    @classmethod
+    def at(cls, url: str) -> Self:
+        with _opened(url, None) as table:
+            return cls(url, table.metadata().id, table.version())
+
+    def schema(self) -> pa.Schema:
+        with _opened(self.url, self.version) as table:
+            return pa.schema(table.schema().to_arrow())
+
+    def read(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        with _opened(self.url, self.version) as table:
+            yield from pa.RecordBatchReader.from_stream(table.scan(columns, self.condition))
+
+    def maximum(self, column: str) -> Any:
+        return pc.max(pa.array([pc.max(rows[0]).as_py() for rows in self.read([column])])).as_py()
+
+
+@contextmanager
+def _opened(url: str, version: int | None) -> Iterator[Any]:
+    try:
+        import deltalake
+    except ImportError:
+        raise InputError(
+            f"{url} is a Delta table, which needs another package: pip install 'listing2vec[delta]'"
+        ) from None
+    try:
+        yield deltalake.DeltaTable(url, version)
+    except (deltalake.exceptions.DeltaError, pa.ArrowException, OSError) as error:
+        kind: type[Listing2VecError] = InputError
+        if is_url(url) and isinstance(error, OSError):
+            kind = SourceUnreachable
+        raise kind(
+            f"Cannot read the Delta table {url}: {str(error).strip()[:300]}. Check that its "
+            "_delta_log and its files are whole and readable, or export it to Parquet."
+        ) from None

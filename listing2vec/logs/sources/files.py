@@ -1,0 +1,133 @@
+"""Opening a user's file, on a disk or in object storage, whatever its compression."""
+
+import bz2
+import gzip
+import io
+import lzma
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import IO, Any
+from zipfile import BadZipFile, ZipFile
+
+import fsspec
+import pyarrow as pa
+from fsspec.implementations.local import LocalFileSystem
+
+from listing2vec.core.errors import InputError, Listing2VecError
+from listing2vec.core.faults import is_storage_fault
+from listing2vec.core.files import filesystem, is_url
+from listing2vec.logs.sources.base import Source, SourceUnreachable
+
+LONGEST_LINE = 16 << 20
+
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    rb"BZh\d(1AY&SY|\x17rE8P)": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+    b"\\(\xb5/\xfd|[P-_]\\*M\x18": lambda stream: pa.CompressedInputStream(stream, "zstd"),
+}
+"""By a pattern of the file's first bytes, since exports often have no telling ending."""
+_ENDING = re.compile(r"(\.\w+)?(\.(gz|bz2|xz|zst|zstd))?$")
+
+
+@dataclass(frozen=True)
+class File(Source):
+    size: int
+    modified: str
+    """Changes when the contents do."""
+    path: str = field(repr=False)
+    """Where its bytes are: in the archive here, if it is a `member` of one."""
+    member: str | None = field(default=None, repr=False)
+
+    @property
+    def ending(self) -> str:
+        """The ending that tells the format: `.csv` for `a.CSV.gz`."""
+        found = _ENDING.search(self.url.rpartition("/")[2].lower())
+        return found[1] or "" if found else ""
+
+
+@contextmanager
+def open_binary(file: File, *, read_ahead: bool = True) -> Iterator[IO[bytes]]:
+    """The file's bytes, decompressed. A failure while reading names the file."""
+    with reaching(file.url), ExitStack() as stack:
+        storage, path = locate(file.path)
+        options = {} if read_ahead else {"cache_type": "none"}
+        stream = stack.enter_context(storage.open(path, "rb", **options))
+        decompressor = None
+        try:
+            if file.member:
+                stream = stack.enter_context(stack.enter_context(ZipFile(stream)).open(file.member))
+            start = stream.read(16)
+            stream.seek(0)
+            decompressor = next(
+                (d for mark, d in _DECOMPRESSORS.items() if re.match(mark, start)), None
+            )
+            yield stack.enter_context(decompressor(stream)) if decompressor else stream
+        except (EOFError, OSError, RuntimeError, BadZipFile, zlib.error, lzma.LZMAError) as error:
+            # The decompressors' own errors have no number, unlike those of a disk or a network.
+            if not (decompressor or file.member) or getattr(error, "errno", None):
+                raise
+            raise InputError(
+                f"{file.url} is cut short or cannot be decompressed ({error}). "
+                "Copy or export it again, or wait until it is fully written."
+            ) from None
+
+
+@contextmanager
+def open_text(file: File, encoding: str) -> Iterator[IO[str]]:
+    """The file's text, without a byte-order mark, and with every line end read as `\\n`."""
+    with open_binary(file) as stream:
+        try:
+            utf8 = encoding.lower() in ("utf-8", "utf8")
+            buffered = io.BufferedReader(stream)  # type: ignore[type-var]
+            start = buffered.peek(4)
+            if start.startswith(b"PK\3\4"):
+                raise InputError(
+                    f"{file.url} is a zip archive or a workbook. End its name in .zip or .xlsx, "
+                    'and leave events.format at "auto".'
+                )
+            # UTF-16 without a byte-order mark would pass as UTF-8 that is full of NULs.
+            if utf8 and b"\0" in start[:2]:
+                raise UnicodeError
+            yield io.TextIOWrapper(buffered, "utf-8-sig" if utf8 else encoding)
+        except UnicodeError:
+            raise InputError(
+                f"{file.url} is not {encoding.upper()} text. Set events.encoding to the encoding "
+                'it was saved in, such as "cp1252" or "utf-16".'
+            ) from None
+
+
+def whole_lines(stream: IO[str], characters: int) -> str:
+    """So many characters and the rest of their last line. An overlong line becomes a note."""
+    text = stream.read(characters)
+    if not text or text.endswith("\n"):
+        return text
+    last_line, rest = text.rfind("\n") + 1, stream.readline(LONGEST_LINE)
+    if len(text) - last_line + len(rest) <= LONGEST_LINE:
+        return text + rest.removesuffix("\n") + "\n"
+    while rest and not rest.endswith("\n"):
+        rest = stream.readline(LONGEST_LINE)
+    return f"{text[:last_line]}(a line of over {LONGEST_LINE} characters)\n"
+
+
+def locate(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
+    storage = filesystem(url) if is_url(url) else LocalFileSystem()
+    return storage, storage._strip_protocol(url)
+
+
+@contextmanager
+def reaching(url: str) -> Iterator[None]:
+    """Tell a path that is wrong from remote storage that does not answer."""
+    try:
+        yield
+    except (FileNotFoundError, PermissionError) as error:
+        raise InputError(f"Cannot read {url}: {error}. Check the path and your access.") from None
+    except Exception as error:
+        if isinstance(error, Listing2VecError) or not (is_url(url) and is_storage_fault(error)):
+            raise
+        raise SourceUnreachable(
+            f"Cannot reach {url}: {error}. Check AWS_ENDPOINT_URL and the AWS credentials."
+        ) from None

@@ -1,0 +1,131 @@
+"""Telling a file's format, and reading the two that are not text: Parquet and workbooks."""
+
+import csv
+import io
+import logging
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from listing2vec.core.errors import InputError
+from listing2vec.core.settings.logs import EventSettings
+from listing2vec.logs import batches
+from listing2vec.logs.batches import Chunk, Wanted
+from listing2vec.logs.sources.base import Source, Table, typed_chunks
+from listing2vec.logs.sources.delimited import HEADER_SEARCH_LINES, delimited_chunks
+from listing2vec.logs.sources.files import File, open_binary, open_text
+from listing2vec.logs.sources.jsonlines import json_chunks
+
+logger = logging.getLogger(__name__)
+
+_DATA_ENDINGS = {
+    **dict.fromkeys([".csv", ".tsv"], "csv"),
+    **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl"),
+    **dict.fromkeys([".parquet", ".pq"], "parquet"),
+}
+_OTHER_ENDINGS = {".txt": "csv", **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], "workbook")}
+"""These are as often notes that lie beside the data."""
+_PARQUET_READ_BYTES = 4 << 20
+"""Of each column at a time. In object storage each read is a request."""
+
+
+def readable(sources: Sequence[Source], settings: EventSettings) -> list[Source]:
+    """Leave out, with a warning, files such as a README that lie among the data."""
+    for endings in (_DATA_ENDINGS, _OTHER_ENDINGS) if settings.format == "auto" else ():
+        others = {s for s in sources if isinstance(s, File) and s.ending not in endings}
+        if len(others) < len(sources):
+            if others:
+                example = min(source.url for source in others)
+                logger.warning(
+                    "Skipped %d file(s) of unknown format, such as %s.", len(others), example
+                )
+            return [source for source in sources if source not in others]
+    return list(sources)
+
+
+def format_of(file: File, settings: EventSettings) -> str:
+    """By the setting, else by the ending, else by the first bytes. "csv" has any separator."""
+    if settings.format != "auto":
+        return "csv" if settings.format == "tsv" else settings.format
+    if known := _DATA_ENDINGS.get(file.ending) or _OTHER_ENDINGS.get(file.ending):
+        return known
+    with open_binary(file, read_ahead=False) as stream:
+        start = stream.read(64)
+    if start.startswith(b"PAR1"):
+        return "parquet"
+    return "jsonl" if start.lstrip(b"\xef\xbb\xbf \r\n").startswith((b"{", b"[")) else "csv"
+
+
+def read_chunks(source: Source, settings: EventSettings, wanted: Wanted) -> Iterator[Chunk]:
+    """The source's rows, in order. An empty file has no chunk; a header alone has an empty one."""
+    if isinstance(source, Table):
+        yield from typed_chunks(source.schema(), source.read, wanted)
+        return
+    assert isinstance(source, File)
+    format = format_of(source, settings)
+    if format == "parquet":
+        yield from _parquet_chunks(source, wanted)
+    elif format == "workbook":
+        as_csv = settings.model_copy(update={"separator": ",", "quoted": True, "escape": None})
+        yield from delimited_chunks(_sheet(source, settings, wanted), source.url, as_csv, wanted)
+    else:
+        with open_text(source, settings.encoding) as stream:
+            if format == "jsonl":
+                yield from json_chunks(stream, source.url, wanted)
+            else:
+                yield from delimited_chunks(stream, source.url, settings, wanted)
+
+
+def _parquet_chunks(file: File, wanted: Wanted) -> Iterator[Chunk]:
+    # Reading jumps from column to column, and each jump would throw away what was read ahead.
+    with open_binary(file, read_ahead=False) as stream:
+        try:
+            opened = pq.ParquetFile(
+                stream if stream.seekable() else pa.BufferReader(stream.read()),
+                buffer_size=_PARQUET_READ_BYTES,
+                pre_buffer=False,
+                coerce_int96_timestamp_unit="us",
+                page_checksum_verification=True,
+            )
+            read = partial(opened.iter_batches, batches.BATCH_ROWS, None, use_threads=False)
+            yield from typed_chunks(opened.schema_arrow, read, wanted)
+        except (pa.ArrowInvalid, OSError) as error:
+            if getattr(error, "errno", None):
+                raise
+            raise InputError(
+                f"{file.url} is cut short or is not Parquet ({str(error).strip()}) Copy or "
+                "export it again, or set events.format if it has another format."
+            ) from None
+
+
+def _sheet(file: File, settings: EventSettings, wanted: Wanted) -> io.StringIO:
+    """As CSV, the first of the workbook's sheets that has the most wanted names."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    def merit(rows: list[list[object]]) -> int:
+        head = rows[:HEADER_SEARCH_LINES]
+        return max((len(wanted.among(list(map(str, row)))) for row in head), default=-1)
+
+    def text(cell: object) -> object:
+        if not isinstance(cell, float):
+            return cell
+        # A spreadsheet keeps 15 digits, so a longer id is written as the rounded number that it is.
+        return f"{cell:.15g}".replace(".", settings.decimal or ".")
+
+    try:
+        with open_binary(file) as stream:
+            book = CalamineWorkbook.from_filelike(io.BytesIO(stream.read()))
+        sheets = (
+            book.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in book.sheet_names
+        )
+        rows = max(sheets, key=merit, default=[])  # type: ignore[arg-type]
+    except CalamineError as error:
+        raise InputError(
+            f"The format of {file.url} is not that of a workbook ({error}). Save it again, or set "
+            "events.format if it has another format."
+        ) from None
+    out = io.StringIO()
+    csv.writer(out, lineterminator="\n").writerows(map(text, row) for row in rows)
+    return io.StringIO(out.getvalue(), newline=None)

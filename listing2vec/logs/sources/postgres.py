@@ -1,0 +1,146 @@
+"""A table or view in PostgreSQL: `postgresql://USER@HOST/DATABASE?table=NAME`."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Self
+from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.csv
+
+from listing2vec.core.errors import InputError
+from listing2vec.logs import batches
+from listing2vec.logs.sources.base import SourceUnreachable, WarehouseTable
+
+_TYPES = {
+    **dict.fromkeys(["int2", "int4", "int8"], pa.int64()),
+    **dict.fromkeys(["float4", "float8"], pa.float64()),
+    "bool": pa.bool_(),
+    "date": pa.date32(),
+    "timestamp": pa.timestamp("us"),
+    "timestamptz": pa.timestamp("us", "UTC"),
+}
+"""Any other type is read as text."""
+
+
+def is_postgres(location: str) -> bool:
+    return bool(re.match(r"postgres[\w+]*://", location, re.IGNORECASE))
+
+
+@dataclass(frozen=True)
+class PostgresTable(WarehouseTable):
+    server: str = field(repr=False)
+    """The URL without `table`, as libpq takes it."""
+    name: str = field(repr=False)
+    """As SQL."""
+
+    @classmethod
+    def at(cls, url: str) -> Self:
+        if re.search(r"://[^@]*:[^@]*@|[?&]\w*password=", unquote(url), re.IGNORECASE):
+            raise InputError(
+                "A PostgreSQL URL must not hold a password, since URLs are logged and stored. "
+                "Take it out, and put it in the environment as PGPASSWORD, or in ~/.pgpass."
+            )
+        address, _, query = url.partition("?")
+        options = [option for option in query.split("&") if not option.startswith("table=")]
+        if not (table := re.search(r"(?:^|&)table=([^&]+)", query)):
+            raise InputError(f"{url} names no table. Write postgresql://HOST/DB?table=NAME.")
+        server = "?".join([address, "&".join(options)]).removesuffix("?")
+        return cls(url, server, ".".join(map(_quoted, unquote(table[1]).split(".", 1))))
+
+    def stamp(self) -> str:
+        """The server hashes the rows, so an update or a deletion shows as well as an insert."""
+        digest = "sum(hashtextextended(ROW(source.*)::text, 0)::numeric)"
+        return f"{self.url} {self._first_row(f'count(*), {digest}')}"
+
+    def maximum(self, column: str) -> Any:
+        return self._first_row(f"max({_quoted(column)})")[0]
+
+    def schema(self) -> pa.Schema:
+        return pa.schema({name: kind for name, (kind, _) in self._columns().items()})
+
+    def read(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        kinds, values = zip(*map(self._columns().get, columns), strict=True)
+        schema = pa.schema(zip(columns, kinds, strict=True))
+        query = f"COPY ({self._query(', '.join(values))}) TO STDOUT (FORMAT csv)"
+        with self._cursor() as cursor, cursor.copy(query) as rows:
+            text = bytearray()
+            for row in rows:
+                text += row
+                if len(text) > batches.BATCH_CHARACTERS:
+                    yield from _parsed(text, schema)
+                    text = bytearray()
+            yield from _parsed(text, schema) if text else ()
+
+    def _columns(self) -> dict[str, tuple[pa.DataType, str]]:
+        """Each column's type here, and the SQL that gives its values."""
+        found = {}
+        with self._cursor() as cursor:
+            for column in cursor.execute(f"SELECT * FROM {self.name} LIMIT 0").description:
+                value, kind = _quoted(column.name), column.type_display.partition("(")[0]
+                # A whole number may be an id with more digits than a float has.
+                kind = "float8" if kind == "numeric" and column.scale else kind
+                if column.type_display.endswith("]"):
+                    value, kind = f"to_json({value})", "json"
+                elif kind in ("date", "timestamp", "timestamptz"):
+                    value = (
+                        f"CASE WHEN {value} BETWEEN '0001-01-01' AND '9999-01-01' THEN {value} END"
+                    )
+                found[column.name] = _TYPES.get(kind, pa.string()), value
+        return found
+
+    def _query(self, values: str) -> str:
+        return f"SELECT {values} FROM {self.name} AS source WHERE {self.condition}"
+
+    def _first_row(self, values: str) -> tuple[Any, ...]:
+        with self._cursor() as cursor:
+            return tuple(cursor.execute(self._query(values)).fetchone())
+
+    @contextmanager
+    def _cursor(self) -> Iterator[Any]:
+        try:
+            import psycopg
+        except ImportError:
+            raise InputError(
+                f"Cannot reach {self.url} without another package: "
+                "pip install 'listing2vec[postgres]'"
+            ) from None
+        try:
+            with psycopg.connect(self.server, client_encoding="utf8") as connection:
+                connection.read_only = True
+                yield connection.execute("SET TimeZone = 'UTC'; SET DateStyle = 'ISO'")
+        except psycopg.OperationalError as error:
+            raise SourceUnreachable(
+                f"Cannot reach {self.url}: {_first_line(error)}. Check the host, the user and "
+                "PGPASSWORD."
+            ) from None
+        except psycopg.Error as error:
+            raise InputError(
+                f"Cannot read {self.url}: {_first_line(error)}. Check the URL, the table's name "
+                "and your access."
+            ) from None
+
+
+def _parsed(text: bytearray, schema: pa.Schema) -> list[pa.RecordBatch]:
+    return pyarrow.csv.read_csv(
+        pa.BufferReader(text),
+        pyarrow.csv.ReadOptions(column_names=schema.names, block_size=len(text) + 1),
+        pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
+        pyarrow.csv.ConvertOptions(
+            column_types=schema,
+            null_values=[""],
+            strings_can_be_null=True,
+            true_values=["t"],
+            false_values=["f"],
+        ),
+    ).to_batches()
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]

@@ -1,0 +1,67 @@
+"""A real PostgreSQL server on loopback, for as long as the tests run."""
+
+import os
+import shutil
+import socket
+import subprocess
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from uuid import uuid4
+
+import psycopg
+import pytest
+
+PASSWORD = "s3cret-of-the-tests"
+
+
+@dataclass(frozen=True)
+class Database:
+    url: str
+    """Without the password, which the `postgres` fixture puts in PGPASSWORD."""
+
+    def table(self, name):
+        return f"{self.url}?table={name}"
+
+    def execute(self, sql, parameters=None):
+        """Run and commit. Returns the rows, if the statement has any."""
+        with psycopg.connect(self.url, password=PASSWORD, autocommit=True) as connection:
+            cursor = connection.execute(sql, parameters)
+            return cursor.fetchall() if cursor.description else None
+
+    def new_database(self):
+        name = f"test_{uuid4().hex}"
+        self.execute(f"CREATE DATABASE {name}")
+        return Database(f"{self.url.rpartition('/')[0]}/{name}")
+
+
+@contextmanager
+def serving_postgres():
+    # Debian keeps the server's programs off the PATH.
+    path = os.pathsep.join(
+        [os.environ["PATH"], *map(str, Path("/usr/lib/postgresql").glob("*/bin"))]
+    )
+    if not (initdb := shutil.which("initdb", path=path)):
+        pytest.skip("PostgreSQL is not installed; .ci/run installs it")
+    user = "postgres" if os.geteuid() == 0 else None  # The server refuses to run as root.
+    with TemporaryDirectory(prefix="postgres-") as folder, socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+        probe.close()
+        Path(folder, "password").write_text(PASSWORD)
+        if user:
+            shutil.chown(folder, user)
+
+        def run(program, *arguments):
+            command = [Path(initdb).resolve().with_name(program), "--pgdata=data", *arguments]
+            subprocess.run(command, cwd=folder, user=user, check=True, capture_output=True)
+
+        access = ["--username=tester", "--pwfile=password", "--auth=scram-sha-256"]
+        run("initdb", *access, "--no-sync", "--encoding=UTF8", "--locale=C")
+        options = f"-h 127.0.0.1 -p {port} -c unix_socket_directories='' -c fsync=off"
+        run("pg_ctl", "start", "--wait", "--log=log", f"--options={options}")
+        try:
+            yield Database(f"postgresql://tester@127.0.0.1:{port}/postgres")
+        finally:
+            run("pg_ctl", "stop", "--mode=immediate")
