@@ -13,11 +13,12 @@ from listing2vec.core.arrays import Floats, Ints, unit
 from listing2vec.core.attributes import Attribute, checked_attributes
 from listing2vec.core.embeddings import Neighbour as Neighbour
 from listing2vec.core.errors import InputError, UnknownListing
+from listing2vec.core.filters import Filters
 from listing2vec.features.type_space import TypeSpace
 from listing2vec.retrieval.components import Components
 from listing2vec.retrieval.exact import Found, Queries, Ranked
 from listing2vec.retrieval.explain import TooRare, explain_pair, explain_vector
-from listing2vec.retrieval.filters import Anchor, Eligible, Filters, Selection, flag, whole_number
+from listing2vec.retrieval.filters import Anchor, Eligible, Selection, flag, whole_number
 from listing2vec.retrieval.rules import Order, select
 from listing2vec.store.store import Store
 from listing2vec.store.versions import StoredVersion
@@ -153,8 +154,11 @@ class Model:
     def vector_lengths(self) -> dict[str, int]:
         """The length of each attribute of the kind `vector` that some listing has."""
         names = [name for name, kind in self.listings.kinds.items() if kind == "vector"]
-        lengths = {name: self.listings.column(name).value_lengths().drop_null() for name in names}
-        return {name: known[0].as_py() for name, known in lengths.items() if len(known)}
+        lengths = {
+            name: int(self.listings.per_row(name, lambda v: v.value_lengths().fill_null(0)).max())
+            for name in names
+        }
+        return {name: length for name, length in lengths.items() if length}
 
     def features(
         self,

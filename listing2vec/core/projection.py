@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from listing2vec.core.arrays import Floats, Ints
+from listing2vec.core.arrays import Floats, Ints, Rows
 
 PROJECTION_FILE = "tsne.npz"
 _ANCHORS = 3
@@ -32,7 +32,7 @@ class Projection:
     def save(self, folder: Path) -> None:
         np.savez(folder / PROJECTION_FILE, rows=self.rows, points=self.points)
 
-    def place(self, rows: Ints, vectors: Floats) -> Floats:
+    def place(self, rows: Ints, vectors: Rows) -> Floats:
         """A point for any row: its own, or one among the sampled listings nearest to it."""
         distances = (1 - vectors[rows] @ vectors[self.rows].T).clip(min=1e-6)
         anchors = distances.argsort()[:, :_ANCHORS]

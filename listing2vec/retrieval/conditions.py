@@ -20,10 +20,12 @@ Condition = Callable[[Ints | slice], Bools]
 
 MAX_VALUES: Final = 1000
 """In one list of a `where`."""
+MAX_ALL_VALUES: Final = 32
+"""In the list of an `all`, where each value takes a pass over the listings."""
 MAX_VALUE_LENGTH: Final = 1000
 
 _BOUNDS = {"min": np.greater_equal, "max": np.less_equal, "above": np.greater, "below": np.less}
-_OPERATORS: Final[Mapping[Kind, tuple[str, ...]]] = {
+OPERATORS: Final[Mapping[Kind, tuple[str, ...]]] = {
     "label": ("any", "not"),
     "flag": ("any", "not"),
     "labels": ("any", "all", "not"),
@@ -36,13 +38,13 @@ _NAMES_SEARCHED = 2000
 
 def filterable(listings: Listings) -> dict[str, Kind]:
     """The attributes that `where` and `max_per` take, with their kinds."""
-    kinds = {name: kind for name, kind in listings.kinds.items() if kind in _OPERATORS}
+    kinds = {name: kind for name, kind in listings.kinds.items() if kind in OPERATORS}
     return kinds | {c.NEW: "flag"}
 
 
 def kind_of(listings: Listings, name: Any) -> Kind:
     kind = "flag" if name == c.NEW else listings.kinds.get(name)
-    if kind is None or kind not in _OPERATORS:
+    if kind is None or kind not in OPERATORS:
         fault = f"is {kind}, which cannot be filtered on" if kind else "is not declared"
         raise InputError(
             f"The attribute {name!r:.80} {fault}. This version has: "
@@ -55,9 +57,9 @@ def operators_of(name: str, kind: Kind, wanted: Any) -> Mapping[str, Any]:
     """A `where` entry in its long form: a bare value or a list means `any`."""
     if not isinstance(wanted, Mapping):
         return {"any": wanted}
-    if not wanted or not set(wanted) <= set(_OPERATORS[kind]):
+    if not wanted or not set(wanted) <= set(OPERATORS[kind]):
         raise InputError(
-            f"The filter on {name}, a {kind}, takes {', '.join(_OPERATORS[kind])}, "
+            f"The filter on {name}, a {kind}, takes {', '.join(OPERATORS[kind])}, "
             f"not {dict(wanted)!r:.80}."
         )
     return wanted
@@ -72,6 +74,8 @@ def conditions_on(listings: Listings, name: str, wanted: Any, notes: list[str]) 
             conditions.append(bounded(listings, name, operator, number(operand, name)))
             continue
         values = checked_values(name, kind, operand)
+        if operator == "all" and len(values) > MAX_ALL_VALUES:
+            raise InputError(f"`all` of the filter {name} takes at most {MAX_ALL_VALUES} values.")
         if kind != "number" and operator != "not":
             notes += unknown_values(name, values, listings.labels(name).names)
         groups = [[value] for value in values] if operator == "all" else [values]

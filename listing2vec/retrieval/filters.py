@@ -2,35 +2,17 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Final, NamedTuple, Self, TypedDict
+from typing import Any, Final, NamedTuple, Self
 
 import numpy as np
 
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Bools, Ints
 from listing2vec.core.errors import InputError
+from listing2vec.core.filters import FILTERS, ID_LISTS, Filters
 from listing2vec.retrieval import conditions
 from listing2vec.retrieval.conditions import Condition
 from listing2vec.retrieval.listings import Listings
-
-
-class Filters(TypedDict, total=False):
-    """The keyword arguments of every query. None is the same as leaving one out."""
-
-    where: Mapping[str, Any] | None
-    within_km: float | None
-    price_ratio: Sequence[float | None] | None
-    max_per: Mapping[str, int] | None
-    new_slots: int | None
-    fill: bool | None
-    allow: Iterable[str] | None
-    exclude: Iterable[str] | None
-    market: str | None
-    listing_type: str | None
-    min_price: float | None
-    max_price: float | None
-    min_capacity: float | None
-
 
 SPELLINGS: Final = {
     "market": (c.MARKET, "any"),
@@ -146,15 +128,14 @@ class Selection:
         return scopes, notes
 
     def _read(self, given: dict[str, Any]) -> None:
-        if unknown := given.keys() - Filters.__optional_keys__:
-            known = ", ".join(Filters.__annotations__)
-            raise InputError(f"Unknown filter {min(unknown)!r:.80}. Known: {known}.")
+        if unknown := given.keys() - FILTERS.keys():
+            raise InputError(f"Unknown filter {min(unknown)!r:.80}. Known: {', '.join(FILTERS)}.")
         entries = list(_mapping(given, "where").items())
         entries += [(a, {op: given[name]}) for name, (a, op) in SPELLINGS.items() if name in given]
         for name, wanted in entries:
             self._read_entry(name, wanted)
         self.notes += _crossed_bounds(entries)
-        for name in ("allow", "exclude"):
+        for name in ID_LISTS:
             if name in given:
                 if isinstance(given[name], str) or not isinstance(given[name], Iterable):
                     raise InputError(f"{name} takes a list of ids, not {given[name]!r:.80}.")

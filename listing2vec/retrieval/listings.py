@@ -1,6 +1,6 @@
 """A version's listings: ids, attributes and unit vectors, a row each."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -90,6 +90,10 @@ class Listings:
 
     def column(self, name: str) -> pa.Array:
         return self._table[name].chunk(0)
+
+    def per_row(self, name: str, compute: Callable[[pa.Array], pa.Array]) -> NDArray[Any]:
+        """A number or a flag that is computed from each row's value, without copying the column."""
+        return np.asarray(compute(self.column(name)))
 
     def take(self, rows: Ints) -> pa.Table:
         return self._table.take(rows)
@@ -193,6 +197,10 @@ class LayeredListings(Listings):
         return both.take(
             np.where(self.slots < 0, np.arange(len(self)), len(self.base) + self.slots)
         )
+
+    def per_row(self, name: str, compute: Callable[[pa.Array], pa.Array]) -> NDArray[Any]:
+        base = np.asarray(compute(self._base_table[name].chunk(0)))
+        return Layered(base, self.layer.per_row(name, compute), self.slots)[:]
 
     def all_unknown(self, name: str) -> bool:
         return super().all_unknown(name) and self._base_table[name].null_count == len(self.base)

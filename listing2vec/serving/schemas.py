@@ -5,7 +5,7 @@ from typing import Annotated, Any, Final, Self, cast
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, model_validator
 
 from listing2vec.core.columns import LONGEST_ID
-from listing2vec.retrieval.filters import Filters
+from listing2vec.core.filters import Filters
 from listing2vec.store.pointer import SERVED
 
 MAX_BODY_BYTES: Final = 2 << 20

@@ -1,0 +1,71 @@
+"""The filters and rules of a query, listed once.
+
+The routes' arguments, the commands' options and the sinks' settings are all made from `Filters`.
+`retrieval/filters.py` applies them.
+"""
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import Annotated, Any, Final, NamedTuple, TypedDict, get_args
+
+from listing2vec.core.errors import InputError
+
+Ids = Iterable[str]
+
+
+class Filters(TypedDict, total=False):
+    """The keyword arguments of every query. None is the same as leaving one out."""
+
+    where: Annotated[Mapping[str, Any] | None, "Conditions on attributes, which must all hold."]
+    within_km: Annotated[float | None, "At most this far from the query."]
+    price_ratio: Annotated[
+        Sequence[float | None] | None, "Priced between these two multiples of the query's price."
+    ]
+    max_per: Annotated[
+        Mapping[str, int] | None, "At most so many answers share a value of the attribute."
+    ]
+    new_slots: Annotated[int | None, "At least this many answers are new, if so many are eligible."]
+    fill: Annotated[bool | None, "Top up from other markets a list that its market cannot fill."]
+    allow: Annotated[Ids | None, "Only these listings, such as the available ones."]
+    exclude: Annotated[Ids | None, "Never these listings."]
+    market: Annotated[str | None, "In this market, instead of the query's own."]
+    listing_type: Annotated[str | None, "Of this type."]
+    min_price: Annotated[float | None, "At this price or more."]
+    max_price: Annotated[float | None, "At this price or less."]
+    min_capacity: Annotated[float | None, "For this many guests or more."]
+
+
+class Filter(NamedTuple):
+    type: Any
+    help: str
+
+
+FILTERS: Final = {name: Filter(*get_args(hint)) for name, hint in Filters.__annotations__.items()}
+ID_LISTS: Final = tuple(name for name, one in FILTERS.items() if one.type == Ids | None)
+
+
+def filter_fields(ids: Any) -> dict[str, Any]:
+    """The filters as fields for pydantic's `create_model`, with `ids` as the type of an id list."""
+    from pydantic import Field
+
+    return {
+        name: (ids | None if name in ID_LISTS else one.type, Field(None, description=one.help))
+        for name, one in FILTERS.items()
+    }
+
+
+def ids_from_text(texts: Iterable[str], known: Container[str]) -> list[str]:
+    """Each text splits at its commas, unless the whole of it is a known id."""
+    lists = ([text] if text in known else map(str.strip, text.split(",")) for text in texts)
+    return [listing_id for ids in lists for listing_id in ids]
+
+
+def ratios_from_text(text: str) -> list[float | None]:
+    """`0.5,2`, in brackets or not. An end that is blank or `null` is open."""
+    ends = [end.strip() for end in text.strip("[]() ").split(",")]
+    try:
+        low, high = (None if end in ("", "null") else float(end) for end in ends)
+    except ValueError:
+        raise InputError(
+            f"price_ratio is a lowest and a highest ratio, such as 0.5,2, not {text!r:.80}."
+        ) from None
+    return [low, high]
