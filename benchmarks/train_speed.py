@@ -105,7 +105,8 @@ def main() -> None:
     print(
         f"{len(corpus.sessions.clicks.flat):,} simulated clicks on {args.listings:,} listings, "
         f"{pairs:.1f} pairs a click. The arithmetic limit is {peak / 1e9:.0f}G multiply-adds a "
-        f"second, of which each term takes three per dimension. Ratios are to gensim's row above.\n"
+        f"second. A click's pairs and their shared negatives each take three per dimension. "
+        "Ratios are to gensim's row above.\n"
     )
     print(
         "| Trainer | Dimensions | Threads | M clicks/s | Times gensim | Seconds with set-up "
@@ -114,10 +115,9 @@ def main() -> None:
     with TemporaryDirectory() as folder:
         lines = corpus.write_lines(Path(folder, "sessions.txt"))
         for dim in args.dims:
-            limit = peak / (pairs * (1 + NEGATIVES) * 3 * dim)
+            limit = peak / ((pairs + NEGATIVES) * 3 * dim)
             peer = time_gensim(lines, dim, args.threads)
-            share = peer.clicks_per_second / limit
-            print_row("gensim, `corpus_file`", dim, args.threads, peer, peer, f"{share:.1%}")
+            print_row("gensim, `corpus_file`", dim, args.threads, peer, peer, "")
             for threads in dict.fromkeys((args.threads, 1)):
                 ours = time_ours(corpus, **LIKE_GENSIM, dim=dim, threads=threads)
                 share = ours.clicks_per_second / (limit * threads / args.threads)

@@ -62,16 +62,16 @@ def _flatten(sessions: Iterable[Iterable[Id]], booked: Iterable[Booked] | None) 
     clicks, bookings = array("i"), array("i")
     click_ends, booking_ends = array("q", [0]), array("q", [0])
     for number, (session, outcome) in enumerate(_with_bookings(sessions, booked)):
-        if isinstance(session, str | bytes) or not isinstance(session, Iterable):
+        if not _is_collection(session):
             raise InputError(
                 f"Session {number} is {session!r:.60}, not a list of ids. "
                 "Pass a list of lists, splitting lines of text first."
             )
-        several = isinstance(outcome, Iterable) and not isinstance(outcome, str | bytes)
-        outcomes = outcome if several else () if _is_null(outcome) else [outcome]
         try:
             clicks.extend(map(row_of.__getitem__, session))
-            bookings.extend(map(row_of.__getitem__, outcomes))
+            if not _is_null(outcome):
+                outcomes = outcome if _is_collection(outcome) else [outcome]
+                bookings.extend(map(row_of.__getitem__, outcomes))
         except TypeError as error:
             raise InputError(f"Session {number}: {error}. Give ids as strings.") from error
         while len(clicks) - click_ends[-1] > LONGEST_SESSION:
@@ -117,12 +117,19 @@ def _market_codes(listing_ids: list[str], markets: Mapping[Any, Hashable]) -> ND
     return np.array(codes, np.int32)
 
 
+def _is_collection(value: Any) -> bool:
+    # Asked for each session, so lists skip the slow test against an abstract class.
+    return type(value) is list or (
+        isinstance(value, Iterable) and not isinstance(value, str | bytes)
+    )
+
+
 def _is_null(value: Any) -> bool:
-    return value is None or pd.isna(value) is True
+    return value is None or (type(value) not in (str, list) and pd.isna(value) is True)
 
 
 def _as_id(value: Any) -> str:
-    if not isinstance(value, str | Integral):
+    if not isinstance(value, str) and not isinstance(value, Integral):
         raise InputError(
             f"The id {value!r} is a {type(value).__name__}. Give ids as strings: "
             "floats round long ones, and missing values are not listings."

@@ -10,6 +10,8 @@ from listing2vec.core.settings.train import TrainSettings
 LANES = 8
 """Rows are padded with zeros to a multiple of this many floats."""
 CACHE_LINE = 64
+PAIRS_PER_STEP = LANES
+"""A centre's pairs that step together. Their shared negatives overshoot if many more do."""
 
 
 class Objective(NamedTuple):

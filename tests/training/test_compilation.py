@@ -38,7 +38,9 @@ def test_the_step_lowers_to_vector_instructions(triple, processor, instruction):
     except RuntimeError:
         pytest.skip(f"this llvmlite was built without {triple}")
     module = ir.Module()
-    kind = ir.FunctionType(F32, [*[I64] * 6, ir.ArrayType(I64, 2), F32, F32])
+    kind = ir.FunctionType(
+        F32, [I64, ir.ArrayType(I64, 2), ir.ArrayType(I64, 5), I64, I64, F32, F32, I64]
+    )
     _define_step(ir.Function(module, kind, "step"))
     assert instruction in machine.emit_assembly(binding.parse_assembly(str(module)))
 

@@ -93,8 +93,8 @@ def test_the_family_steps_match_the_reference(on, case):
 
 @pytest.mark.parametrize("on", WHOLE_FAMILY[:1])
 @pytest.mark.parametrize("preset", ["paper", "tuned"])
-def test_the_cpu_kernel_follows_the_reference_pair_by_pair_at_a_real_rate(on, preset):
-    job, shard = awkward_case(preset=preset, subsample=0, negatives=1, market_negatives=0)
+def test_the_cpu_kernel_follows_the_reference_step_by_step_at_a_real_rate(on, preset):
+    job, shard = awkward_case(preset=preset, subsample=0, window=12)
     sweep = Sweep(KEY, rate=0.1, slope=-0.001)
     expected, _ = change_and_loss("reference", job, shard, sweep)
     change, _ = change_and_loss(on["backend"], job, shard, sweep)

@@ -1,18 +1,24 @@
-"""The CPU back end's draws, made for a whole run of sessions before any of its steps."""
+"""The CPU back end's draws, made for a whole run of sessions before any of its steps.
+
+The loops have few branches, so that the processor overlaps their reads from memory.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from listing2vec.core.arrays import Ints
+from listing2vec.core.arrays import Floats, Ints
 from listing2vec.training import draws
 from listing2vec.training.draws import BLOCK, CERTAIN, COIN_STEP, FIRST_NEGATIVE, KEEP, RADIUS
 from listing2vec.training.jit import compiled, inlined
 from listing2vec.training.kernels import simd, vector_code
 from listing2vec.training.kernels.base import Job
 from listing2vec.training.objective import Objective
+from listing2vec.training.samplers import Samplers
 from listing2vec.training.shards import Shard
 
+_BLOCKS_AHEAD = 2
+"""How far ahead the alias table is prefetched."""
 _random_bits = inlined(draws.random_bits)
 _below = inlined(draws.below)
 _happens = inlined(draws.happens)
@@ -26,24 +32,34 @@ class Centres(NamedTuple):
     rows: Ints
     positions: Ints
     radii: Ints
+    markets: Ints
+    """The first row and the size of each centre's market."""
+    corrections: Floats
     negatives: Ints
-    """The first centre's, then the second's, and so on, and two spare for the prefetch to read."""
+    """A row for each position from `origin` on, with its draws from the catalogue, then market."""
+    origin: int
 
 
 def draw_centres(job: Job, shard: Shard, run: range, key: int) -> Centres:
     goal, samplers = job.objective, job.samplers
     offsets = shard.offsets[run.start : run.stop + 1]
-    tokens = offsets[-1] - offsets[0]
+    start, stop = int(offsets[0]), int(offsets[-1])
+    # Whole blocks, and one to spare for the steps' prefetch, which reads past its centre's draws.
+    tokens, blocks = stop - start, range(start // BLOCK, stop // BLOCK + 2)
     centres = Centres(
         offsets=np.zeros_like(offsets),
         rows=np.empty(tokens, np.int32),
         positions=np.empty(tokens, np.int64),
         radii=np.empty(tokens, np.int64),
-        negatives=np.empty(tokens * (goal.negatives + goal.market_negatives) + 2, np.int32),
+        markets=np.zeros((tokens, 2), np.int32),
+        corrections=np.zeros(tokens, np.float32),
+        negatives=np.empty((len(blocks) * BLOCK, goal.negatives + goal.market_negatives), np.int32),
+        origin=blocks.start * BLOCK,
     )
     _draw_windows(shard.tokens, offsets, samplers.keep, goal, key, centres)
-    tables = samplers.catalogue, samplers.market
-    _draw_negatives(tables, samplers.market_span, goal, key, centres)
+    _draw_from_catalogue(samplers.catalogue, goal, key, centres)
+    if goal.market_negatives:
+        _draw_from_markets(samplers, goal, key, centres)
     return centres
 
 
@@ -54,41 +70,53 @@ def _draw_windows(
     kept = np.uint64(0)
     for session in range(len(offsets) - 1):
         for position in range(offsets[session], offsets[session + 1]):
-            row = tokens[position]
+            row = tokens[np.uint64(position)]
             out.rows[kept], out.positions[kept] = row, position
             out.radii[kept] = 1 + _below(_random_bits(key, position, np.int64(RADIUS)), goal.window)
             stays = True
             if goal.subsampled:
-                stays = _happens(_random_bits(key, position, np.int64(KEEP)), keep[row])
+                stays = _happens(_random_bits(key, position, np.int64(KEEP)), keep[np.uint64(row)])
             kept += np.uint64(stays)
         out.offsets[session + 1] = kept
 
 
 @compiled(draws, simd, vector_code, Objective)
-def _draw_negatives(
-    tables: tuple[Ints, Ints], market_span: Ints, goal: Objective, key: int, out: Centres
-) -> None:
-    """`draws.slot_and_coin` and its look-up, with one hash a block and seldom a division."""
-    drawn = goal.negatives + goal.market_negatives
-    for n in range(drawn):
-        nearby, stream = n >= goal.negatives, FIRST_NEGATIVE + n
-        table = tables[np.int64(nearby)]
-        first, size, block, bits = 0, 0 if nearby else len(table), -1, 0
+def _draw_from_catalogue(table: Ints, goal: Objective, key: int, out: Centres) -> None:
+    """`draws.slot_and_coin` and its look-up, with one hash a block and no division."""
+    entry_bytes = table.strides[0]
+    for first in range(0, len(out.negatives), BLOCK):
+        for n in range(goal.negatives):
+            block, stream = (out.origin + first) // BLOCK, FIRST_NEGATIVE + n
+            coming = _below(_random_bits(key, block + _BLOCKS_AHEAD, stream), len(table))
+            simd.prefetch(np.int64(table.ctypes.data) + coming * entry_bytes, BLOCK * entry_bytes)
+            bits = _random_bits(key, block, stream)
+            slot = _below(bits, len(table))
+            for turn in range(BLOCK):
+                negative = _look_up(table, slot, bits + turn * COIN_STEP)
+                out.negatives[np.uint64(first + turn), np.uint64(n)] = negative
+                slot = slot + 1 if slot + 1 < len(table) else 0
+
+
+@compiled(draws, Objective, Samplers)
+def _draw_from_markets(samplers: Samplers, goal: Objective, key: int, out: Centres) -> None:
+    for centre in range(out.offsets[-1]):
+        row = np.uint64(out.rows[centre])
+        out.markets[centre, 0] = samplers.market_span[row, 0]
+        out.markets[centre, 1] = samplers.market_span[row, 1]
+        out.corrections[centre] = samplers.market_correction[row]
+    for n in range(goal.negatives, goal.negatives + goal.market_negatives):
         for centre in range(out.offsets[-1]):
-            row, position = out.rows[centre], out.positions[centre]
-            if not first <= row < first + size:
-                first, size = market_span[row, 0], market_span[row, 1]
-            if position // BLOCK != block:
-                block = position // BLOCK
-                bits = _random_bits(key, block, stream)
-                coming = first + _below(_random_bits(key, block + 2, stream), size)
-                simd.prefetch(np.int64(table.ctypes.data) + 8 * coming, 8 * BLOCK)
-            turn = position % BLOCK
-            place = _below(bits, size) + turn
-            slot = np.uint64(first + (place if place < size else place % size))
-            # `happens` as a mask: a branch on it would be mispredicted half of the time.
-            taken = (((bits + turn * COIN_STEP) & (CERTAIN - 1)) - table[slot, 0]) >> 63
-            alias = table[slot, 1]
-            out.negatives[np.uint64(centre * drawn + n)] = alias + (
-                (np.int64(slot) - alias) & taken
-            )
+            position = out.positions[centre]
+            first, size = out.markets[centre, 0], out.markets[centre, 1]
+            bits, turn = _random_bits(key, position // BLOCK, FIRST_NEGATIVE + n), position % BLOCK
+            slot = first + np.uint32(_below(bits, size) + turn) % np.uint32(size)
+            negative = _look_up(samplers.market, slot, bits + turn * COIN_STEP)
+            out.negatives[np.uint64(position - out.origin), np.uint64(n)] = negative
+
+
+@inlined
+def _look_up(table: Ints, slot: int, coin: int) -> int:
+    """`draws.happens` as a mask: a branch on it would be mispredicted half of the time."""
+    chance, alias = table[np.uint64(slot), 0], table[np.uint64(slot), 1]
+    taken = ((coin & (CERTAIN - 1)) - chance) >> 63
+    return alias + ((slot - alias) & taken)

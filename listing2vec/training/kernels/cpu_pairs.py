@@ -1,4 +1,4 @@
-"""Compiled helpers of the CPU back end that list a centre's pairs and a pair's targets.
+"""Compiled helpers of the CPU back end that list a centre's pairs.
 
 Indices are cast to unsigned in the hot loops, where Numba would otherwise test for negative ones.
 """
@@ -10,7 +10,7 @@ import numpy as np
 from listing2vec.core.arrays import Floats, Ints
 from listing2vec.training.jit import inlined
 from listing2vec.training.kernels.cpu_draws import Centres
-from listing2vec.training.objective import Objective
+from listing2vec.training.objective import PAIRS_PER_STEP, Objective
 from listing2vec.training.shards import Shard
 
 
@@ -24,17 +24,15 @@ class Table(NamedTuple):
 class Market(NamedTuple):
     """A centre's market as a range of rows, and the logit offsets within it and elsewhere."""
 
-    start: int
-    stop: int
-    inside: float
-    outside: float
+    start: np.int32
+    stop: np.int32
+    inside: np.float32
+    outside: np.float32
 
 
-class Targets(NamedTuple):
-    """What a pair's step is taken against."""
-
-    addresses: Ints
-    offsets: Floats
+@inlined
+def start_of(array: Any) -> Any:
+    return np.int64(array.ctypes.data)
 
 
 @inlined
@@ -43,11 +41,10 @@ def address(table: Table, row: int) -> int:
 
 
 @inlined
-def market_of(row: int, spans: Ints, corrections: Floats, goal: Objective) -> Market:
-    start, size, correction = 0, len(spans), 0.0
-    if goal.market_negatives:
-        start, size, correction = spans[row, 0], spans[row, 1], corrections[row]
-    return Market(start, start + size, goal.logit_offset - correction, goal.logit_offset)
+def market_of(centres: Centres, centre: int, goal: Objective) -> Market:
+    start, size = centres.markets[np.uint64(centre), 0], centres.markets[np.uint64(centre), 1]
+    inside = goal.logit_offset - centres.corrections[np.uint64(centre)]
+    return Market(start, np.int32(start + size), np.float32(inside), np.float32(goal.logit_offset))
 
 
 @inlined
@@ -72,29 +69,32 @@ def list_bookings(shard: Shard, session: int, row: int, out: Ints, count: int) -
 
 
 @inlined
-def contains(rows: Ints, start: int, stop: int, row: int) -> bool:
-    found = False
-    for n in range(start, stop):
-        found |= rows[np.uint64(n)] == row
-    return found
+def list_terms(
+    positives: Ints, first: int, taken: int, centres: Centres, centre: int, out: Ints
+) -> int:
+    """Fill `out` with `taken` positives from `first` on, then the centre's negatives."""
+    for n in range(PAIRS_PER_STEP):  # a fixed length makes this one vector move
+        out[np.uint64(n)] = positives[np.uint64(first + n)]
+    own, drawn = np.uint64(centres.positions[centre] - centres.origin), centres.negatives.shape[1]
+    for n in range(drawn):
+        out[np.uint64(taken + n)] = centres.negatives[own, np.uint64(n)]
+    return taken + drawn
 
 
 @inlined
-def put_target(out: Targets, place: int, table: Table, market: Market, row: int) -> None:
-    nearby = (market.start <= row) & (row < market.stop)
-    out.addresses[np.uint64(place)] = address(table, row)
-    out.offsets[np.uint64(place)] = market.inside if nearby else market.outside
+def negatives_address(centres: Centres, centre: int) -> Any:
+    own = centres.positions[centre] - centres.origin
+    return start_of(centres.negatives) + own * centres.negatives.strides[0]
 
 
 @inlined
-def list_path(table: Table, tree: Ints, row: int, out: Targets) -> tuple[int, int]:
-    """Fill `out` with the nodes above `row`. Returns their number, and their sides as bits."""
-    count, sides, link = 0, 0, tree[row]
+def list_path(tree: Ints, row: int, nodes: Ints, counts: Floats) -> int:
+    """List the nodes above `row`, with 1 or -1 for the side that it is on. Returns their number."""
+    depth, link = 0, tree[row]
     while link >= 0:
-        out.addresses[np.uint64(count)] = address(table, link >> 1)
-        sides |= (link & 1) << count
-        count, link = count + 1, tree[np.uint64(link >> 1)]
-    return count, sides
+        nodes[np.uint64(depth)], counts[np.uint64(depth)] = link >> 1, 2 * (link & 1) - 1
+        depth, link = depth + 1, tree[np.uint64(link >> 1)]
+    return depth
 
 
 @inlined

@@ -18,6 +18,7 @@ from listing2vec.training.draws import (
     slot_and_coin,
 )
 from listing2vec.training.kernels.base import HOST_CAPACITY, Job, Loss, Sweep
+from listing2vec.training.objective import PAIRS_PER_STEP
 from listing2vec.training.shards import Shard
 
 
@@ -27,6 +28,9 @@ class _Target(NamedTuple):
     row: int
     label: int
     offset: float = 0.0
+    repeats: int = 1
+    """How many pairs apply it."""
+    decay: float = 0.0
 
 
 class ReferenceKernel:
@@ -65,16 +69,21 @@ class ReferenceKernel:
             sources, positives = (window, [centre]) if goal.cbow else ([centre], window)
             positives += [row for row in bookings if row != centre]
             rate = sweep.rate + sweep.slope * positions[n].item()
-            for positive in positives if sources else []:
-                targets = self._targets(centre, positive, negatives[n])
-                yield Loss(self._step(sources, targets, rate, goal.weight_decay), pairs=1)
+            together = 1 if goal.hierarchical else PAIRS_PER_STEP
+            for first in range(0, len(positives) if sources else 0, together):
+                group = positives[first : first + together]
+                if goal.hierarchical:
+                    targets = self._path(group[0])
+                else:
+                    targets = self._contrasts(centre, group, negatives[n])
+                yield Loss(self._step(sources, targets, rate), pairs=len(group))
 
         rate = sweep.rate + sweep.slope * shard.offsets[session].item()
         rejections = shard.rejections[slice(*shard.rejection_offsets[session : session + 2])]
         for a, b in rejections.reshape(-1, 2).tolist():
             for source, other in ((a, b), (b, a)):
                 target = _Target(goal.context_start + other, 0, goal.logit_offset)
-                yield Loss(self._step([source], [target], rate, decay=0))
+                yield Loss(self._step([source], [target], rate))
 
     def negatives(self, rows: Ints, positions: Ints, key: int) -> Ints:
         """The draws that the pairs of each centre share: from the catalogue, then its market."""
@@ -89,33 +98,39 @@ class ReferenceKernel:
             drawn.append(np.where(happens(coins, chances), first + slots, aliases))
         return np.array(drawn, np.int64).reshape(len(drawn), len(rows)).T
 
-    def _targets(self, centre: int, positive: int, negatives: list[int]) -> list[_Target]:
-        if self._goal.hierarchical:
-            path, link = [], self._samplers.tree[positive]
-            while link >= 0:
-                path.append(_Target(row=link // 2, label=link % 2))
-                link = self._samplers.tree[link // 2]
-            return path
+    def _path(self, positive: int) -> list[_Target]:
+        path, link = [], self._samplers.tree[positive]
+        while link >= 0:
+            path.append(_Target(row=link // 2, label=link % 2))
+            link = self._samplers.tree[link // 2]
+        return path
+
+    def _contrasts(self, centre: int, positives: list[int], negatives: list[int]) -> list[_Target]:
+        """Each pair applies every negative but one that is its centre or its positive."""
+        goal = self._goal
         first, size = self._samplers.market_span[centre]
         correction = self._samplers.market_correction[centre].item()
 
-        def target(row: int, label: int) -> _Target:
-            offset = self._goal.logit_offset - (correction if first <= row < first + size else 0)
-            return _Target(self._goal.context_start + row, label, offset)
+        def target(row: int, label: int, repeats: int) -> _Target:
+            offset = goal.logit_offset - (correction if first <= row < first + size else 0)
+            return _Target(
+                goal.context_start + row, label, offset, repeats, label * goal.weight_decay
+            )
 
-        applied = [row for row in negatives if row not in (centre, positive)]
-        return [target(positive, 1), *(target(row, 0) for row in applied)]
+        applied = [row for row in negatives if row != centre]
+        return [target(row, 1, repeats=1) for row in positives] + [
+            target(row, 0, repeats=len(positives) - positives.count(row)) for row in applied
+        ]
 
-    def _step(self, sources: list[int], targets: list[_Target], rate: float, decay: float) -> float:
-        """Move the mean of `sources` and each target; `decay` shrinks it and the first target."""
-        rows = np.array([target.row for target in targets], np.int64)
-        labels = np.array([target.label for target in targets])
-        source, others = self._weights[sources].mean(axis=0), self._weights[rows]
-        logits = others @ source + [target.offset for target in targets]
-        errors = labels - expit(logits)
-        changes = errors[:, None] * source
-        changes[:1] -= decay * others[:1]
-        np.add.at(self._weights, rows, (rate * changes).astype(source.dtype))
-        move = rate * (errors @ others - decay * source)
-        np.add.at(self._weights, sources, move.astype(source.dtype))
-        return -float(log_expit(np.where(labels, logits, -logits)).sum())
+    def _step(self, sources: list[int], targets: list[_Target], rate: float) -> float:
+        """Move the mean of `sources` and each target, by errors that are all found first."""
+        weights = self._weights
+        source, move, loss = weights[sources].mean(axis=0), np.zeros(weights.shape[1]), 0.0
+        logits = [weights[target.row] @ source + target.offset for target in targets]
+        for (row, label, _, repeats, decay), logit in zip(targets, logits, strict=True):
+            error = repeats * (label - expit(logit))
+            move += rate * (error * weights[row] - decay * source)
+            weights[row] += rate * (error * source - decay * weights[row])
+            loss -= repeats * float(log_expit(logit if label else -logit))
+        np.add.at(weights, sources, move.astype(weights.dtype))
+        return loss

@@ -1,16 +1,44 @@
-"""The CPU kernel's innermost step and its prefetch, as intrinsics for Numba."""
+"""The CPU kernel's innermost loops, as intrinsics for Numba.
 
-from typing import Any
+They take the addresses of arrays, as integers, and read and write whole vectors: an array of terms
+needs room up to the next multiple of `LANES`.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 
-from listing2vec.training.kernels.vector_code import F32, I64, VectorBuilder, filled, prefetch_line
+from listing2vec.training.kernels.vector_code import (
+    F32,
+    I32,
+    I64,
+    VectorBuilder,
+    filled,
+    prefetch_line,
+)
 from listing2vec.training.objective import CACHE_LINE, LANES
 
 # Numba's stubs have callers pass the first parameter, which Numba itself supplies.
 _intrinsic: Any = extending.intrinsic
+
+
+class Terms(NamedTuple):
+    """Addresses of the arrays that describe a step's logistic terms, and of its working space."""
+
+    rows: Any
+    offsets: Any
+    """What is added to each dot product."""
+    counts: Any
+    """How many pairs apply each term: positive for the label 1, and negative for the label 0."""
+    sizes: Any
+    """Working space for a float a term."""
+    moved: Any
+    """Working space for one row of the weights."""
 
 
 @_intrinsic
@@ -26,26 +54,59 @@ def prefetch(_: Any, address: Any, size: Any) -> Any:
 
 
 @_intrinsic
+def contrast(_: Any, terms: Any, positives: Any, count: Any, centre: Any, market: Any) -> Any:
+    """Set the offsets and counts of `count` rows, the first of which are `positives`.
+
+    There are at most `LANES` of those. The rest are negatives: one counts once for each positive
+    that it differs from, and not at all if it is the centre.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        with VectorBuilder.continuing(builder) as b:
+            _contrast(b, *arguments)
+
+    return types.void(terms, types.int64, types.int64, types.int32, market), generate
+
+
+def _contrast(
+    b: VectorBuilder, terms: Any, positives: Any, count: Any, centre: Any, market: Any
+) -> None:
+    terms = _unpacked(b, terms)
+    start, stop, inside, outside = map(b.splat, cgutils.unpack_tuple(b, market, 4))
+    no_row = b.splat(I32(-1))
+    first = b.select(b.lanes_below(positives), b.read_ints(terms.rows, I64(0)), no_row)
+    with b.each(b.vectors_for(count)) as chunk:
+        rows = b.read_ints(terms.rows, chunk)
+        nearby = b.and_(b.icmp_signed(">=", rows, start), b.icmp_signed("<", rows, stop))
+        b.write(b.select(nearby, inside, outside), terms.offsets, chunk)
+
+        against = b.splat(b.trunc(b.neg(positives), I32))
+        for lane in range(LANES):
+            same = b.icmp_signed("==", rows, b.pick(first, first, [lane] * LANES))
+            against = b.add(against, b.zext(same, rows.type))
+        counts = b.sitofp(against, filled(0).type)
+        counts = b.select(b.icmp_signed("==", rows, b.splat(centre)), filled(0), counts)
+        is_positive = b.lanes_below(b.sub(positives, b.mul(chunk, I64(LANES))))
+        b.write(b.select(is_positive, filled(1), counts), terms.counts, chunk)
+
+
+@_intrinsic
 def step(
     _: Any,
     source: Any,
-    targets: Any,
-    offsets: Any,
+    table: Any,
+    terms: Any,
     count: Any,
-    labels: Any,
-    width: Any,
-    coming: Any,
+    decayed: Any,
     rate: Any,
-    shrink: Any,
+    decay: Any,
+    coming: Any,
 ) -> Any:
-    """One logistic step of a vector against up to `LANES` others, all dots before any update.
+    """One logistic step of the row at `source` against `count` rows of a `cpu_pairs.Table`.
 
-    `source` is the address of `width` floats, and `targets` that of `count` such addresses. Target
-    `n` has float `n` at `offsets` added to its logit, and bit `n` of `labels` for its label. The
-    source and the first target are also multiplied by `shrink`. The two rows at `coming` are
-    prefetched in between the arithmetic, since a burst of prefetches stalls.
-
-    Returns the exponential of the loss, to spare a logarithm per pair.
+    All dots come before any update. Each of the first `decayed` terms also shrinks the source and
+    its own row by the share `decay`. The `count` rows listed at `coming` are prefetched meanwhile.
+    Returns the loss.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -59,63 +120,107 @@ def step(
             _define_step(function)
         return builder.call(function, arguments)
 
-    two_addresses = types.UniTuple(types.int64, 2)
-    return types.float32(*[types.int64] * 6, two_addresses, *[types.float32] * 2), generate
+    whole, real = types.int64, types.float32
+    return real(whole, table, terms, whole, whole, real, real, whole), generate
 
 
 def _define_step(function: ir.Function) -> None:
-    """A body for each number of targets, so that their sums and steps stay in registers."""
-    source, targets, offsets, count, labels, width, coming, *scalars = function.args
     b = VectorBuilder(function.append_basic_block())
-    rate, shrink = map(b.splat, scalars)
-    signs = b.signs(labels)
-    blocks = b.udiv(width, I64(LANES))
-    addresses = b.inttoptr(targets, I64.as_pointer())
-    bodies = [function.append_basic_block() for _ in range(LANES)]
-    switch = b.switch(count, bodies[-1])
-    for size, body in enumerate(bodies, start=1):
-        switch.add_case(I64(size), body)
-        b.position_at_end(body)
-        rows = [b.load(b.gep(addresses, [I64(n)])) for n in range(size)]
+    source, table, terms, count, decayed, rate, decay, coming = function.args
+    table_start, row_bytes = cgutils.unpack_tuple(b, table, 2)
+    code = _Step(b, source, table_start, row_bytes, _unpacked(b, terms), count, coming)
+    loss = code.find_sizes(rate)
+    code.update(decayed, decay)
+    b.ret(loss)
 
+
+def _unpacked(builder: ir.IRBuilder, terms: ir.Value) -> Terms:
+    return Terms(*cgutils.unpack_tuple(builder, terms, len(Terms._fields)))
+
+
+@dataclass(frozen=True)
+class _Step:
+    """Writes the two passes of `step`. Each takes the terms in chunks of `LANES`.
+
+    A chunk has a body for each number of terms, so that their sums and sizes stay in registers.
+    A block is `LANES` floats of a row. The passes take turns at prefetching the coming rows, a
+    block at a time, since a burst of prefetches would stall the processor.
+    """
+
+    b: VectorBuilder
+    source: ir.Value
+    table: ir.Value
+    row_bytes: ir.Value
+    terms: Terms
+    count: ir.Value
+    coming: ir.Value
+
+    def find_sizes(self, rate: ir.Value) -> ir.Value:
+        """Store how far each term moves its two vectors, and return the loss."""
+        b, terms = self.b, self.terms
+        dots, loss = (cgutils.alloca_once_value(b, filled(0)) for _ in range(2))
+        with b.each(b.vectors_for(self.count)) as chunk:
+            first = b.mul(chunk, I64(LANES))
+            left = b.sub(self.count, first)
+            for size in b.cases(left, LANES):
+                b.store(self._dots(first, size), dots)
+            logits = b.plus(b.load(dots), b.read(terms.offsets, chunk))
+            counts = b.select(b.lanes_below(left), b.read(terms.counts, chunk), filled(0))
+            signs = b.select(b.fcmp_ordered(">", counts, filled(0)), filled(1), filled(-1))
+            odds_against = b.exp(b.fneg(b.times(logits, signs)))
+            inverse_chance = b.plus(odds_against, filled(1))
+            sizes = b.fdiv(b.times(odds_against, b.times(counts, b.splat(rate))), inverse_chance)
+            b.write(sizes, terms.sizes, chunk)
+            losses = b.times(b.times(counts, signs), b.log(inverse_chance))
+            b.store(b.plus(losses, b.load(loss)), loss)
+        return b.extract_element(b.totals([b.load(loss)]), I32(0))
+
+    def update(self, decayed: ir.Value, decay: ir.Value) -> None:
+        b, source, chunks = self.b, self.source, self.b.vectors_for(self.count)
+        source_kept = b.fsub(F32(1), b.fmul(decay, b.sitofp(decayed, F32)))
+        row_kept = b.splat(b.fsub(F32(1), decay))
+        with b.each(chunks) as chunk:
+            first = b.mul(chunk, I64(LANES))
+            # The source must stay as it was until the last chunk, so its sum is kept aside.
+            is_first = b.icmp_signed("==", chunk, I64(0))
+            is_last = b.icmp_signed("==", chunk, b.sub(chunks, I64(1)))
+            so_far, out = (b.select(end, source, self.terms.moved) for end in (is_first, is_last))
+            so_far_kept = b.splat(b.select(is_first, source_kept, F32(1)))
+            kept = b.select(b.lanes_below(b.sub(decayed, first)), row_kept, filled(1))
+            for size in b.cases(b.sub(self.count, first), LANES):
+                lanes = range(size)
+                rows = self._addresses(self.terms.rows, first, lanes)
+                sizes = [b.element(self.terms.sizes, F32, b.add(first, I64(n))) for n in lanes]
+                factors = [(b.splat(sizes[n]), b.pick(kept, kept, [n] * LANES)) for n in lanes]
+                with self._blocks(self._addresses(self.coming, first, lanes[1::2])) as block:
+                    vector = b.read(source, block)
+                    moved = b.times(b.read(so_far, block), so_far_kept)
+                    for row, (step_size, share) in zip(rows, factors, strict=True):
+                        target = b.read(row, block)
+                        moved = b.plus(b.times(step_size, target), moved)
+                        pulled = b.plus(b.times(step_size, vector), b.times(target, share))
+                        b.write(pulled, row, block)
+                    b.write(moved, out, block)
+
+    def _dots(self, first: ir.Value, size: int) -> ir.Value:
+        """The dot product of the source and the row of term `first + n`, in lane `n`."""
+        b, lanes = self.b, range(size)
+        rows = self._addresses(self.terms.rows, first, lanes)
         sums = [cgutils.alloca_once_value(b, filled(0)) for _ in rows]
-        with b.each(blocks) as block:
-            b.prefetch(b.extract_value(coming, 0), block)
-            _add_products(b, source, rows, block, sums)
+        with self._blocks(self._addresses(self.coming, first, lanes[::2])) as block:
+            vector = b.read(self.source, block)
+            for row, total in zip(rows, sums, strict=True):
+                b.store(b.plus(b.times(b.read(row, block), vector), b.load(total)), total)
+        return b.totals([b.load(total) for total in sums])
 
-        logits = b.plus(b.totals([b.load(total) for total in sums]), b.read(offsets, I64(0)))
-        odds_against = b.exp(b.fneg(b.times(logits, signs)))
-        inverse_chance = b.plus(odds_against, filled(1))
-        lanes = b.fdiv(b.times(odds_against, b.times(signs, rate)), inverse_chance)
-        steps = [b.pick(lanes, lanes, [n] * LANES) for n in range(size)]
+    def _addresses(self, rows: ir.Value, first: ir.Value, lanes: range) -> list[ir.Value]:
+        b = self.b
+        numbers = [b.element(rows, I32, b.add(first, I64(n))) for n in lanes]
+        return [b.add(self.table, b.mul(b.sext(row, I64), self.row_bytes)) for row in numbers]
 
-        with b.each(blocks) as block:
-            b.prefetch(b.extract_value(coming, 1), block)
-            _update(b, source, rows, block, steps, shrink)
-        b.ret(b.product(inverse_chance, size))
-
-
-def _add_products(
-    b: VectorBuilder, source: ir.Value, rows: list[ir.Value], block: ir.Value, sums: list[ir.Value]
-) -> None:
-    vector = b.read(source, block)
-    for row, total in zip(rows, sums, strict=True):
-        b.store(b.plus(b.times(b.read(row, block), vector), b.load(total)), total)
-
-
-def _update(
-    b: VectorBuilder,
-    source: ir.Value,
-    rows: list[ir.Value],
-    block: ir.Value,
-    steps: list[ir.Value],
-    shrink: ir.Value,
-) -> None:
-    vector = b.read(source, block)
-    moved = b.times(vector, shrink)
-    for row, size in zip(rows, steps, strict=True):
-        target = b.read(row, block)
-        moved = b.plus(b.times(size, target), moved)
-        kept = b.times(target, shrink) if row is rows[0] else target
-        b.write(b.plus(b.times(size, vector), kept), row, block)
-    b.write(moved, source, block)
+    @contextmanager
+    def _blocks(self, prefetched: list[ir.Value]) -> Iterator[ir.Value]:
+        with self.b.each(self.b.udiv(self.row_bytes, I64(4 * LANES))) as block:
+            for row in prefetched:
+                self.b.prefetch(row, block)
+            yield block

@@ -5,12 +5,14 @@ scalars, whichever the processor has.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import zip_longest
 
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
+from numpy.polynomial import Chebyshev, Polynomial
 
 from listing2vec.training.objective import LANES
 
@@ -18,8 +20,13 @@ F32, I32, I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 _FLOATS, _INTS = ir.VectorType(F32, LANES), ir.VectorType(I32, LANES)
 _FUSE = ("contract",)
 
-# The odds of eight terms at this logit, multiplied, still fit a float32.
+_MANTISSA_BITS = _INTS([23] * LANES)
 _LARGEST_LOGIT = 11.0
+"""The sigmoid is within 0.00002 of its limit here, and the exponential is far from overflowing."""
+_EXP2_SERIES = [math.log(2) ** power / math.factorial(power) for power in range(5)]
+_LOG_FIT = Chebyshev.interpolate(lambda x: np.log1p(x) / x, 5, domain=[0, 1])
+_LOG_SERIES = _LOG_FIT.convert(kind=Polynomial).coef.astype(np.float64).tolist()
+"""`log(1 + x) / x` between 0 and 1."""
 
 
 def prefetch_line(builder: ir.IRBuilder, address: ir.Value) -> None:
@@ -34,6 +41,14 @@ def filled(value: float) -> ir.Constant:
 
 class VectorBuilder(ir.IRBuilder):
     """Adds operations on vectors of `LANES` floats."""
+
+    @classmethod
+    @contextmanager
+    def continuing(cls, builder: ir.IRBuilder) -> Iterator["VectorBuilder"]:
+        """Write where another builder is, and leave that one after the new code."""
+        own = cls(builder.block)
+        yield own
+        builder.position_at_end(own.block)
 
     def plus(self, left: ir.Value, right: ir.Value) -> ir.Value:
         return self.fadd(left, right, flags=_FUSE)
@@ -53,6 +68,12 @@ class VectorBuilder(ir.IRBuilder):
 
     def write(self, vector: ir.Value, address: ir.Value, block: ir.Value) -> None:
         self.store(vector, self._pointer(address, block), align=4)
+
+    def read_ints(self, address: ir.Value, block: ir.Value) -> ir.Value:
+        return self.bitcast(self.read(address, block), _INTS)
+
+    def element(self, address: ir.Value, kind: ir.Type, index: ir.Value) -> ir.Value:
+        return self.load(self.gep(self.inttoptr(address, kind.as_pointer()), [index]))
 
     def prefetch(self, address: ir.Value, block: ir.Value) -> None:
         prefetch_line(self, self.ptrtoint(self._pointer(address, block), I64))
@@ -74,11 +95,22 @@ class VectorBuilder(ir.IRBuilder):
         self.cbranch(self.icmp_unsigned("<", following, count), body, after)
         self.position_at_end(after)
 
-    def signs(self, labels: ir.Value) -> ir.Value:
-        """1 in the lanes whose bit is set, and -1 in the others."""
-        masks = _INTS([1 << lane for lane in range(LANES)])
-        bits = self.and_(self.splat(self.trunc(labels, I32)), masks)
-        return self.select(self.icmp_unsigned("==", bits, masks), filled(1), filled(-1))
+    def cases(self, value: ir.Value, most: int) -> Iterator[int]:
+        """A branch for each `value` from 1 to `most`. Larger values take the last."""
+        bodies, after = [self.append_basic_block() for _ in range(most)], self.append_basic_block()
+        switch = self.switch(value, bodies[-1])
+        for case, body in enumerate(bodies, start=1):
+            switch.add_case(I64(case), body)
+            self.position_at_end(body)
+            yield case
+            self.branch(after)
+        self.position_at_end(after)
+
+    def vectors_for(self, count: ir.Value) -> ir.Value:
+        return self.udiv(self.add(count, I64(LANES - 1)), I64(LANES))
+
+    def lanes_below(self, count: ir.Value) -> ir.Value:
+        return self.icmp_signed("<", _INTS(list(range(LANES))), self.splat(self.trunc(count, I32)))
 
     def totals(self, vectors: list[ir.Value]) -> ir.Value:
         """The sum of vector `n` in lane `n`. Only the last round crosses the register's halves."""
@@ -91,13 +123,21 @@ class VectorBuilder(ir.IRBuilder):
             ]
         return vectors[0]
 
-    def product(self, vector: ir.Value, lanes: int) -> ir.Value:
-        """The product of the first `lanes` lanes."""
-        vector = self.pick(vector, filled(1), [n if n < lanes else LANES for n in range(LANES)])
-        for distance in (4, 2, 1):
-            swapped = self.pick(vector, vector, [n ^ distance for n in range(LANES)])
-            vector = self.times(vector, swapped)
-        return self.extract_element(vector, I32(0))
+    def log(self, x: ir.Value) -> ir.Value:
+        """`whole * log(2) + log(1 + rest)`, to 0.00002, for an `x` of 1 or more."""
+        bits = self.sub(self.bitcast(x, _INTS), self.bitcast(filled(1), _INTS))
+        whole = self.lshr(bits, _MANTISSA_BITS)
+        mantissa = self.sub(self.bitcast(x, _INTS), self.shl(whole, _MANTISSA_BITS))
+        rest = self.fsub(self.bitcast(mantissa, _FLOATS), filled(1))
+        of_whole = self.times(self.sitofp(whole, _FLOATS), filled(math.log(2)))
+        return self.plus(self.times(self.polynomial(_LOG_SERIES, rest), rest), of_whole)
+
+    def polynomial(self, coefficients: Sequence[float], x: ir.Value) -> ir.Value:
+        """The constant term comes first."""
+        total = filled(coefficients[-1])
+        for coefficient in reversed(coefficients[:-1]):
+            total = self.plus(self.times(total, x), filled(coefficient))
+        return total
 
     def exp(self, x: ir.Value) -> ir.Value:
         """`2^whole * 2^rest`, to 1 part in 10,000, with `x` clipped to the largest logit."""
@@ -108,9 +148,6 @@ class VectorBuilder(ir.IRBuilder):
         log2_e, rounder = filled(math.log2(math.e)), filled(1.5 * 2**23)
         rounded = self.plus(self.times(x, log2_e), rounder)
         rest = self.plus(self.times(x, log2_e), self.fsub(rounder, rounded))
-        series = filled(math.log(2) ** 4 / 24)
-        for power in (3, 2, 1, 0):
-            term = filled(math.log(2) ** power / math.factorial(power))
-            series = self.plus(self.times(series, rest), term)
-        exponent = self.shl(self.bitcast(rounded, _INTS), _INTS([23] * LANES))
+        series = self.polynomial(_EXP2_SERIES, rest)
+        exponent = self.shl(self.bitcast(rounded, _INTS), _MANTISSA_BITS)
         return self.bitcast(self.add(self.bitcast(series, _INTS), exponent), _FLOATS)
