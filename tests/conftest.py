@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,19 @@ def real_data():
     if "LISTING2VEC_DATA" not in os.environ:
         pytest.skip("set LISTING2VEC_DATA to the folder of public click logs")
     return Path(os.environ["LISTING2VEC_DATA"])
+
+
+@pytest.fixture(scope="session")
+def shop(tmp_path_factory):
+    """A model with attributes of every kind, and a learned ranker."""
+    from tests.retrieval.shop import open_shop
+
+    return open_shop(tmp_path_factory.mktemp("shop"))
+
+
+@pytest.fixture(scope="session")
+def copy_shop(shop, tmp_path_factory):
+    return lambda: shutil.copytree(shop.folder.parent.parent, tmp_path_factory.mktemp("copy") / "s")
 
 
 @pytest.fixture(scope="session")

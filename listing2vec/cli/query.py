@@ -2,94 +2,120 @@
 
 import json
 import logging
-from collections.abc import Collection, Sequence
-from difflib import get_close_matches
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from listing2vec.cli import options
+from listing2vec.cli.filters import attributes_from_text, read_filters, with_filters
 from listing2vec.cli.tables import print_table, printable
 from listing2vec.core import columns as c
 from listing2vec.core.errors import UnknownListing
 
 if TYPE_CHECKING:
-    from listing2vec.model import Model, Neighbour
+    from collections.abc import Iterable, Sequence
+
+    from listing2vec.core.filters import Filters
+    from listing2vec.model import Model, Neighbour, Neighbours
 
 logger = logging.getLogger(__name__)
 
 ListingId = Annotated[str, typer.Argument(help="A listing's id.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print a JSON object for each query.")]
 
-
-def _filter(help: str, metavar: str | None = None) -> Any:
-    return typer.Option(help=help, metavar=metavar, rich_help_panel="Filters")
+_ALWAYS_SHOWN = (c.MARKET, c.LISTING_TYPE, c.PRICE)
 
 
+@with_filters
 def similar(
     listing_ids: Annotated[list[str], typer.Argument(metavar="ID...", help="Listings' ids.")],
     k: options.K = 12,
     any_market: options.AnyMarket = False,
     as_json: AsJson = False,
-    market: Annotated[str | None, _filter("In this market, instead of the listing's own.")] = None,
-    listing_type: Annotated[str | None, _filter("Of this type.")] = None,
-    min_price: Annotated[float | None, _filter("At this price or more.")] = None,
-    max_price: Annotated[float | None, _filter("At this price or less.")] = None,
-    min_capacity: Annotated[float | None, _filter("For this many guests or more.")] = None,
-    allow: Annotated[list[str] | None, _filter("Only these. Repeatable.", "ID,ID")] = None,
-    exclude: Annotated[list[str] | None, _filter("Never these. Repeatable.", "ID,ID")] = None,
     store: options.StoreUrl = options.DEFAULT_STORE,
     version: options.Version = None,
+    **given: Any,
 ) -> None:
     """Show the listings most like each given one."""
     from listing2vec.model import load
 
     model = load(store, version)
-    filters: dict[str, Any] = {
-        "market": market,
-        "listing_type": listing_type,
-        "min_price": min_price,
-        "max_price": max_price,
-        "min_capacity": min_capacity,
-        "allow": _ids(model, allow),
-        "exclude": _ids(model, exclude),
-    }
-    _check_name("--market", market, model.listings.labels(c.MARKET).names)
-    _check_name("--listing-type", listing_type, model.listings.labels(c.LISTING_TYPE).names)
-    unknown = []
+    filters = read_filters(model, given)
+    selection, unknown = model.selection(not any_market, **filters), []
     for listing_id in listing_ids:
         try:
-            neighbours = model.similar(listing_id, k=k, same_market=not any_market, **filters)
+            found = model.similar_under(selection, listing_id, k)
         except UnknownListing as error:
             unknown.append(error)
             continue
-        if as_json:
-            _print_json(model, neighbours, listing_id=listing_id)
-        else:
-            print_neighbours(model, neighbours, listing_id)
-            if len(listing_ids) > 1:
-                print()
+        _print_answer(model, found, filters, as_json, listing_id=listing_id)
+        if len(listing_ids) > 1 and not as_json:
+            print()
     for missing in unknown:
         logger.error("%s", missing)
     if unknown:
         raise typer.Exit(UnknownListing.exit_status)
 
 
-def _check_name(option: str, name: str | None, known: Collection[str]) -> None:
-    if name is not None and name not in known:
-        close = ", ".join(map(repr, get_close_matches(name, known, n=5, cutoff=0))) or "none"
-        logger.warning("No listing has %s %r. The nearest known: %s.", option, name, close)
+@with_filters
+def recommend(
+    history: Annotated[
+        list[str], typer.Argument(metavar="ID...", help="Clicked listings, oldest first.")
+    ],
+    k: options.K = 12,
+    any_market: options.AnyMarket = False,
+    include_seen: Annotated[
+        bool, typer.Option("--include-seen", help="Let the clicked listings come back.")
+    ] = False,
+    as_json: AsJson = False,
+    store: options.StoreUrl = options.DEFAULT_STORE,
+    version: options.Version = None,
+    **given: Any,
+) -> None:
+    """Show what a visitor may click after these listings."""
+    from listing2vec.model import load
+
+    model = load(store, version)
+    filters = read_filters(model, given)
+    found = model.recommend(history, k, not any_market, not include_seen, **filters)
+    if unknown := [listing_id for listing_id in history if listing_id not in model]:
+        logger.warning("Skipped, since the version lacks them: %s", ", ".join(map(repr, unknown)))
+    _print_answer(model, found, filters, as_json, unknown=unknown)
+
+
+@with_filters
+def similar_to_new(
+    attributes: Annotated[
+        list[str],
+        typer.Argument(metavar="NAME=VALUE...", help="Its attributes, or one JSON object of them."),
+    ],
+    k: options.K = 12,
+    any_market: options.AnyMarket = False,
+    as_json: AsJson = False,
+    store: options.StoreUrl = options.DEFAULT_STORE,
+    version: options.Version = None,
+    **given: Any,
+) -> None:
+    """Show the neighbours of a listing that is newer than the version."""
+    from listing2vec.model import load
+
+    model = load(store, version)
+    filters, values = read_filters(model, given), attributes_from_text(model, attributes)
+    found = model.similar_to_new(values, k, not any_market, **filters)
+    _print_answer(model, found, filters, as_json)
 
 
 def explain(
     listing_id: ListingId,
+    shown: Annotated[str | None, typer.Argument(help="A listing that may be shown for it.")] = None,
     store: options.StoreUrl = options.DEFAULT_STORE,
     version: options.Version = None,
 ) -> None:
-    """Say where a listing's vector came from, or why it has none."""
+    """Say where a listing's vector came from, or why a second listing is shown for it."""
     from listing2vec.model import load
 
-    for line in load(store, version).explain(listing_id).splitlines():
+    model = load(store, version)
+    for line in [model.explain(listing_id)] if shown is None else model.reasons(listing_id, shown):
         print(printable(line))
 
 
@@ -106,7 +132,7 @@ def analogy(
     from listing2vec.model import load
 
     model = load(store, version)
-    (_print_json if as_json else print_neighbours)(model, model.analogy(a, b, c, k))
+    _print_answer(model, model.analogy(a, b, c, k), {}, as_json)
 
 
 def cosine(
@@ -122,34 +148,49 @@ def cosine(
 
 
 def print_neighbours(
-    model: "Model", neighbours: "Sequence[Neighbour]", query: str | None = None
+    model: "Model",
+    neighbours: "Sequence[Neighbour]",
+    query: str | None = None,
+    attributes: "Iterable[str]" = (),
 ) -> None:
-    """A table of the neighbours and their attributes, under the query's own."""
+    """A table of the neighbours under the query itself, with the usual and these attributes."""
+    names = list(dict.fromkeys([*_ALWAYS_SHOWN, *attributes, c.TITLE]))
 
     def row(listing_id: str, score: str, cosine: str) -> list[object]:
         listing = model.listing(listing_id)
-        price = None if listing[c.PRICE] is None else f"{listing[c.PRICE]:,.2f}"
-        attributes = [listing[c.MARKET], listing[c.LISTING_TYPE], price, listing[c.TITLE]]
-        return [listing_id, score, cosine, *attributes]
+        return [listing_id, score, cosine, *(_cell(name, listing[name]) for name in names)]
 
     rows = [row(n.listing_id, f"{n.score:.3f}", f"{n.cosine:.3f}") for n in neighbours]
     print_table(
-        ["listing", "score", "cosine", "market", "type", "price", "title"],
+        ["listing", "score", "cosine", *("type" if n == c.LISTING_TYPE else n for n in names)],
         rows if query is None else [row(query, "query", ""), *rows],
-        right=["score", "cosine", "price"],
+        right=["score", "cosine", c.PRICE],
     )
-    if not neighbours:
+
+
+def _print_answer(
+    model: "Model", found: "Neighbours", filters: "Filters", as_json: bool, **fields: Any
+) -> None:
+    """As JSON it is what the routes give. A table also shows the attributes that were filtered."""
+    for note in found.notes:
+        logger.warning("%s", note)
+    if as_json:
+        answer = {"version": model.version, **fields, "neighbours": [n._asdict() for n in found]}
+        print(json.dumps(answer | ({"notes": found.notes} if found.notes else {})))
+        return
+    filtered = {**(filters.get("where") or {}), **(filters.get("max_per") or {})}
+    named = [name for name, wanted in filtered.items() if wanted is not None]
+    print_neighbours(model, found, fields.get("listing_id"), named)
+    if not found and not found.notes:
         logger.warning("No listing is eligible. Loosen the filters, or add --any-market.")
 
 
-def _print_json(model: "Model", neighbours: "Sequence[Neighbour]", **query: str) -> None:
-    found = [{c.LISTING_ID: n.listing_id, "score": n.score, "cosine": n.cosine} for n in neighbours]
-    print(json.dumps({"version": model.version, **query, "neighbours": found}))
-
-
-def _ids(model: "Model", values: list[str] | None) -> list[str] | None:
-    """Split at commas, except where a whole value is a listing's id."""
-    if values is None:
-        return None
-    lists = ([v] if v in model else v.split(",") for v in values)
-    return [listing_id.strip() for ids in lists for listing_id in ids]
+def _cell(name: str, value: object) -> object:
+    match value:
+        case float():
+            return f"{value:,.2f}" if name == c.PRICE else f"{value:.10g}"
+        case bool():
+            return "yes" if value else "no"
+        case list():
+            return ", ".join(value)
+    return value

@@ -5,7 +5,7 @@ The routes' arguments, the commands' options and the sinks' settings are all mad
 """
 
 from collections.abc import Container, Iterable, Mapping, Sequence
-from typing import Annotated, Any, Final, NamedTuple, TypedDict, get_args
+from typing import Annotated, Any, Final, NamedTuple, TypedDict, get_args, get_origin
 
 from listing2vec.core.errors import InputError
 
@@ -41,6 +41,10 @@ class Filter(NamedTuple):
 
 FILTERS: Final = {name: Filter(*get_args(hint)) for name, hint in Filters.__annotations__.items()}
 ID_LISTS: Final = tuple(name for name, one in FILTERS.items() if one.type == Ids | None)
+MAPPINGS: Final = tuple(
+    name for name, one in FILTERS.items() if get_origin(get_args(one.type)[0]) is Mapping
+)
+"""The filters that map attributes to something. In a query string they are JSON."""
 
 
 def filter_fields(ids: Any) -> dict[str, Any]:

@@ -4,20 +4,20 @@ Answers are encoded directly. Their models only document them, since checking ea
 against one would take longer than finding it.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 from fastapi import FastAPI, Query, Request, Response
 from pydantic_core import to_json
 
 from listing2vec.core.errors import UnknownListing
-from listing2vec.model import Model, Neighbour
+from listing2vec.model import Model, Neighbours
+from listing2vec.retrieval.conditions import OPERATORS
 from listing2vec.serving import failures, schemas
 from listing2vec.serving.metrics import UNKNOWN_IDS
 from listing2vec.serving.route import QueryRoute
 from listing2vec.serving.watcher import Watcher
 from listing2vec.serving.workload import Steps
-from listing2vec.store.manifest import Manifest
 from listing2vec.store.pointer import SERVED
 
 
@@ -34,9 +34,14 @@ def add_api(app: FastAPI, watcher: Watcher) -> None:
 
     @route("GET", "/v1/similar", schemas.Neighbours)
     def similar(query: Annotated[schemas.SimilarQuery, Query()]) -> Response:
-        """The listings most like one. `allow` and `exclude` repeat, or take `a,b,c`."""
+        """The listings most like one. `where` and `max_per` are JSON, and lists take `a,b,c`."""
         model = watcher.require(query.model).model
-        return answer(model, neighbours=_similar(model, query.listing_id, query))
+        try:
+            found = model.similar(query.listing_id, query.k, query.same_market, **query.filters())
+        except UnknownListing:
+            UNKNOWN_IDS.labels(query.model).inc()
+            raise
+        return answer(model, **_fields(found))
 
     @route("POST", "/v1/similar", schemas.Batch)
     def similar_in_a_batch(query: schemas.SimilarBatch) -> Steps[Response]:
@@ -52,15 +57,30 @@ def add_api(app: FastAPI, watcher: Watcher) -> None:
         found = model.recommend(
             query.history, query.k, query.same_market, query.exclude_seen, **query.filters()
         )
-        return answer(model, neighbours=_records(found), unknown=unknown)
+        return answer(model, **_fields(found), unknown=unknown)
 
     @route("POST", "/v1/similar_to_new", schemas.Neighbours)
     def similar_to_new(query: schemas.NewListing) -> Response:
         """Neighbours of a listing that is newer than the version, from its attributes."""
         model = watcher.require(query.model).model
-        attributes = query.attributes.model_dump()
+        attributes = dict(query.attributes)
         found = model.similar_to_new(attributes, query.k, query.same_market, **query.filters())
-        return answer(model, neighbours=_records(found))
+        return answer(model, **_fields(found))
+
+    @route("GET", "/v1/explain", schemas.Explanation)
+    def explain(query: Annotated[schemas.ExplainQuery, Query()]) -> Response:
+        """Where a listing's vector came from, or with `shown`, why that one is shown for it."""
+        model = watcher.require(query.model).model
+        if query.shown is None:
+            return answer(model, explanation=model.explain(query.listing_id))
+        reasons = model.reasons(query.listing_id, query.shown)
+        return answer(model, explanation=" ".join(reasons), reasons=reasons)
+
+    @route("GET", "/v1/listing", schemas.Listing)
+    def listing(query: Annotated[schemas.ListingQuery, Query()]) -> Response:
+        """A listing's attributes as the version has them, and which of them came from events."""
+        model = watcher.require(query.model).model
+        return answer(model, listing=model.listing(query.listing_id))
 
     @route("POST", "/v1/features", schemas.FeatureRows)
     def features(query: schemas.FeatureQuery) -> Response:
@@ -72,10 +92,15 @@ def add_api(app: FastAPI, watcher: Watcher) -> None:
         return answer(model, features=table.to_pylist())
 
     @app.get("/v1/model", responses=failures.DOCUMENTED_FOR_QUERIES)
-    async def model(request: Request, model: str = SERVED) -> Manifest:
-        """The manifest of the served version, or of an alias's."""
+    async def model(request: Request, model: str = SERVED) -> schemas.ModelDescription:
+        """The manifest of the served version, or of an alias's, and its attributes."""
         request.scope["model"] = watcher.follower(model).name
-        return watcher.require(model).model.manifest
+        manifest = watcher.require(model).model.manifest
+        attributes = {
+            name: schemas.DescribedAttribute(**dict(one), operators=OPERATORS.get(one.kind, []))
+            for name, one in manifest.retrieval.attributes.items()
+        }
+        return schemas.ModelDescription(**dict(manifest), attributes=attributes)
 
 
 def answer(model: Model, **fields: object) -> Response:
@@ -85,29 +110,26 @@ def answer(model: Model, **fields: object) -> Response:
 
 def _batch(model: Model, query: schemas.SimilarBatch) -> Steps[Response]:
     """A step for each id. Entries are encoded as they come, since objects take far more memory."""
-    body = bytearray(b'{"version":%s,"results":[' % to_json(model.version))
+    selection = model.selection(query.same_market, **query.filters())
+    head = to_json({"version": model.version, **_noted(selection.notes)})
+    body = bytearray(head.removesuffix(b"}") + b',"results":[')
     for place, listing_id in enumerate(query.listing_ids):
+        try:
+            entry = _fields(model.similar_under(selection, listing_id, query.k))
+        except UnknownListing:
+            UNKNOWN_IDS.labels(query.model).inc()
+            entry = {"neighbours": [], "error": failures.UNKNOWN_LISTING}
         body += b"," if place else b""
-        body += to_json(_entry(model, listing_id, query), inf_nan_mode="null")
+        body += to_json({"listing_id": listing_id, **entry}, inf_nan_mode="null")
         yield
     body += b"]}"
     return Response(bytes(body), media_type="application/json")
 
 
-def _similar(model: Model, listing_id: str, query: schemas.Search) -> list[dict[str, object]]:
-    try:
-        return _records(model.similar(listing_id, query.k, query.same_market, **query.filters()))
-    except UnknownListing:
-        UNKNOWN_IDS.labels(query.model).inc()
-        raise
+def _fields(found: Neighbours) -> dict[str, object]:
+    records = [{"listing_id": one, "score": score, "cosine": cos} for one, score, cos in found]
+    return {"neighbours": records, **_noted(found.notes)}
 
 
-def _entry(model: Model, listing_id: str, query: schemas.Search) -> dict[str, object]:
-    try:
-        return {"listing_id": listing_id, "neighbours": _similar(model, listing_id, query)}
-    except UnknownListing:
-        return {"listing_id": listing_id, "neighbours": [], "error": failures.UNKNOWN_LISTING}
-
-
-def _records(neighbours: Iterable[Neighbour]) -> list[dict[str, object]]:
-    return [{"listing_id": one, "score": score, "cosine": cos} for one, score, cos in neighbours]
+def _noted(notes: Sequence[str]) -> dict[str, object]:
+    return {"notes": notes} if notes else {}

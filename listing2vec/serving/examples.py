@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from listing2vec.core import columns as c
+from listing2vec.core.filters import MAPPINGS
 from listing2vec.model import Model
 
 _NEW_LISTING_ATTRIBUTES = (c.MARKET, c.LISTING_TYPE, c.PRICE)
@@ -15,7 +16,7 @@ def with_examples(document: dict[str, Any], model: Model | None) -> dict[str, An
     """Without a model, the examples have a placeholder for each id."""
     ids, attributes = ["LISTING_ID", "OTHER_LISTING_ID"], {}
     if model:
-        most_clicked = model.listings.ids([int(np.argmax(model.listings.table[c.CLICKS]))])[0]
+        most_clicked = model.listings.ids([int(np.argmax(model.listings.clicks))])[0]
         ids = [most_clicked, *(n.listing_id for n in model.similar(most_clicked, k=1))]
         listing = model.listing(most_clicked)
         attributes = {n: listing[n] for n in _NEW_LISTING_ATTRIBUTES if listing.get(n) is not None}
@@ -32,7 +33,13 @@ def with_examples(document: dict[str, Any], model: Model | None) -> dict[str, An
     document = deepcopy(document)
     for name, body in bodies.items():
         document["components"]["schemas"][name]["examples"] = [body]
-    for parameter in document["paths"]["/v1/similar"]["get"]["parameters"]:
-        if parameter["name"] == "listing_id":
-            parameter["example"] = ids[0]
+    examples = {"listing_id": ids[0], "shown": ids[-1]}
+    for path in ("/v1/similar", "/v1/explain", "/v1/listing"):
+        for parameter in document["paths"][path]["get"]["parameters"]:
+            if parameter["name"] in examples:
+                parameter["example"] = examples[parameter["name"]]
+            if parameter["name"] in MAPPINGS:
+                # Otherwise a client would send each of the object's keys as a parameter, and the
+                # page would fill in a made-up object.
+                parameter["schema"] = {"type": "string", "contentMediaType": "application/json"}
     return document

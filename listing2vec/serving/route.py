@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from starlette.types import Receive, Scope, Send
 
 from listing2vec.core.errors import InputError
+from listing2vec.core.filters import ID_LISTS, MAPPINGS, ids_from_text, ratios_from_text
 from listing2vec.serving.schemas import Query
 from listing2vec.serving.transfers import CHUNK_BYTES, LargeAnswer, read_body
 from listing2vec.serving.watcher import Watcher
@@ -22,6 +23,7 @@ from listing2vec.store.pointer import SERVED
 
 _SMALL_BYTES = 4096
 """Arguments up to this size are parsed on the spot, which takes well under a millisecond."""
+_REPEATABLE = {*ID_LISTS, "price_ratio"}
 
 
 class QueryRoute(APIRoute):
@@ -76,10 +78,13 @@ def _steps(function: Callable[..., Any], *arguments: object) -> Steps[Any]:
 
 def _shape(query: Query) -> Hashable:
     """What queries of like cost share: the model, the arguments given, and their rough sizes."""
-    sizes = []
+    sizes: list[tuple[str, int | None]] = []
     for name in query.model_fields_set:
         value = getattr(query, name)
-        size = len(value) if isinstance(value, (list, dict)) else value
+        if isinstance(value, dict):  # What a filter costs depends on its attributes.
+            sizes.append((name, hash(frozenset(value))))
+            continue
+        size = len(value) if isinstance(value, list) else value
         sizes.append((name, size.bit_length() if isinstance(size, int) else None))
     return query.model, frozenset(sizes)
 
@@ -92,28 +97,34 @@ def _checked(schema: type[Query], arguments: Callable[[], Any]) -> Query:
 
 
 def _from_query_string(text: bytes, watcher: Watcher) -> dict[str, Any]:
-    """A list of ids splits at commas, unless it is one id. Any other blank value is left out."""
+    """A blank value is left out, except that a blank `allow` allows nothing."""
     given: dict[str, Any] = {}
-    lists = []
     for name, value in parse_qsl(text.decode(errors="replace"), keep_blank_values=True):
-        if name in ("allow", "exclude"):
-            lists.append((name, value))
+        if name in _REPEATABLE:
+            given.setdefault(name, []).append(value)
         elif value and given.setdefault(name, value) != value:
             remedy = "For several, use POST." if name == "listing_id" else "Ask once for each."
             raise InputError(f"{name[:80]} takes one value. {remedy}")
-    for name, value in lists:
-        whole = value in watcher.require(given.get("model", SERVED)).model
-        ids = [value] if whole else [part.strip() for part in value.split(",")]
-        given.setdefault(name, []).extend(ids)
+    for name, value in given.items():
+        if name in ID_LISTS:
+            given[name] = ids_from_text(value, watcher.require(given.get("model", SERVED)).model)
+        elif name in MAPPINGS:
+            given[name] = _from_json(value, name)
+        elif name == "price_ratio":
+            given[name] = ratios_from_text(",".join(value)) if any(value) else None
     return given
 
 
 def _from_body(body: bytes, content_type: str) -> Any:
     if not content_type.partition(";")[0].strip().lower().endswith(("/json", "+json")):
         raise InputError("Send the body with the header Content-Type: application/json.")
+    return _from_json(body, "The body")
+
+
+def _from_json(text: str | bytes, name: str) -> Any:
     try:
-        return json.loads(body)
+        return json.loads(text)
     except json.JSONDecodeError as error:
-        raise InputError(f"The body is not JSON: {error.msg} at character {error.pos}.") from None
+        raise InputError(f"{name} is not JSON: {error.msg} at character {error.pos}.") from None
     except (ValueError, RecursionError):
-        raise HTTPException(400, "The body cannot be decoded.") from None
+        raise HTTPException(400, f"{name} cannot be decoded.") from None

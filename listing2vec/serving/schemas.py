@@ -1,11 +1,13 @@
 """What the API takes and gives, and its limits."""
 
-from typing import Annotated, Any, Final, Self, cast
+from typing import TYPE_CHECKING, Annotated, Any, Final, Self, cast
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model, model_validator
 
+from listing2vec.core.attributes import Attribute
 from listing2vec.core.columns import LONGEST_ID
-from listing2vec.core.filters import Filters
+from listing2vec.core.filters import FILTERS, Filters, filter_fields
+from listing2vec.store.manifest import Manifest
 from listing2vec.store.pointer import SERVED
 
 MAX_BODY_BYTES: Final = 2 << 20
@@ -15,8 +17,8 @@ MAX_LIST: Final = 1000
 """Entries of a batch, a history, or the candidates to describe."""
 MAX_EVENTS: Final = 10_000
 MAX_FILTER_LIST: Final = 50_000
-MAX_BATCH_WORK: Final = 500_000
-"""Of a batch: its ids, times the sum of `k` and the lengths of `allow` and `exclude`."""
+MAX_BATCH_NEIGHBOURS: Final = 500_000
+"""A batch's ids times `k`."""
 
 
 def _id_as_text(value: object) -> object:
@@ -32,27 +34,26 @@ FilterIds = Annotated[list[ListingId], Field(max_length=MAX_FILTER_LIST, fail_fa
 class Arguments(BaseModel):
     """Unknown names are refused, so that a misspelled filter cannot pass for no filter."""
 
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
 class Query(Arguments):
     model: str = Field(SERVED, description="An alias to ask instead of the served version.")
 
 
-class Search(Query):
+class _Scope(Query):
     k: int = Field(12, ge=1, le=MAX_K, description="How many listings to return.")
     same_market: bool = Field(True, description="Stay in the query's market.")
-    market: str | None = Field(None, description="Search this market instead.")
-    listing_type: str | None = None
-    min_price: FiniteFloat | None = None
-    max_price: FiniteFloat | None = None
-    min_capacity: FiniteFloat | None = None
-    allow: FilterIds | None = Field(None, description="Only these, such as the available ones.")
-    exclude: FilterIds | None = Field(None, description="Never these.")
 
     def filters(self) -> Filters:
-        given = self.model_fields_set & Filters.__optional_keys__
+        given = self.model_fields_set & FILTERS.keys()
         return cast(Filters, {name: getattr(self, name) for name in given})
+
+
+if TYPE_CHECKING:  # A type checker cannot follow a class that is made at run time.
+    Search = _Scope
+else:
+    Search = create_model("Search", __base__=_Scope, **filter_fields(FilterIds))
 
 
 class SimilarQuery(Search):
@@ -64,12 +65,8 @@ class SimilarBatch(Search):
 
     @model_validator(mode="after")
     def _within_limit(self) -> Self:
-        each = self.k + len(self.allow or ()) + len(self.exclude or ())
-        if len(self.listing_ids) * each > MAX_BATCH_WORK:
-            raise ValueError(
-                f"with this k, allow and exclude, a batch takes at most "
-                f"{MAX_BATCH_WORK // each} listing_ids"
-            )
+        if len(self.listing_ids) > (most := MAX_BATCH_NEIGHBOURS // self.k):
+            raise ValueError(f"with this k, a batch takes at most {most} listing_ids")
         return self
 
 
@@ -79,12 +76,16 @@ class History(Search):
 
 
 class Attributes(Arguments):
+    """These, and any that the version declares. `/v1/model` lists them."""
+
+    model_config = ConfigDict(extra="allow")
+
     market: str | None = None
     latitude: float | None = Field(None, ge=-90, le=90)
     longitude: float | None = Field(None, ge=-180, le=180)
     listing_type: str | None = None
-    price: FiniteFloat | None = None
-    capacity: FiniteFloat | None = None
+    price: float | None = None
+    capacity: float | None = None
     title: str | None = None
 
 
@@ -92,12 +93,20 @@ class NewListing(Search):
     attributes: Attributes
 
 
+class ListingQuery(Query):
+    listing_id: ListingId
+
+
+class ExplainQuery(ListingQuery):
+    shown: ListingId | None = Field(None, description="A listing that may be shown for it.")
+
+
 class FeatureQuery(Query):
     history: list[dict[str, Any]] = Field(
         max_length=MAX_EVENTS, fail_fast=True, description="One guest's events, as in the log."
     )
     candidates: ListingIds
-    at: str | int | FiniteFloat | None = Field(None, description="The search's time, or now.")
+    at: str | int | float | None = Field(None, description="The search's time, or now.")
     user: dict[str, Any] | None = Field(None, description="The guest's row of the users file.")
 
 
@@ -111,8 +120,14 @@ class ScoredListing(BaseModel):
     cosine: float
 
 
+Notes = Annotated[
+    list[str], Field(description="Why a filter passed nothing. Left out where there are none.")
+]
+
+
 class Neighbours(Answer):
     neighbours: list[ScoredListing]
+    notes: Notes = []
 
 
 class Recommendations(Neighbours):
@@ -122,11 +137,33 @@ class Recommendations(Neighbours):
 class BatchEntry(BaseModel):
     listing_id: str
     neighbours: list[ScoredListing]
+    notes: Notes = []
     error: str | None = Field(None, description="`unknown_listing`, with no neighbours.")
 
 
 class Batch(Answer):
     results: list[BatchEntry]
+    notes: Notes = []
+
+
+class Listing(Answer):
+    listing: dict[str, Any] = Field(
+        description="Its attributes, `clicks`, `new` and its vector's `source`. `from_events` "
+        "names the attributes whose values came from the events, and not from the catalogue."
+    )
+
+
+class Explanation(Answer):
+    explanation: str
+    reasons: list[str] = Field([], description="With `shown`: the explanation's sentences.")
+
+
+class DescribedAttribute(Attribute):
+    operators: list[str] = Field(description="What `where` takes for it. Empty if it is no filter.")
+
+
+class ModelDescription(Manifest):
+    attributes: dict[str, DescribedAttribute]
 
 
 class FeatureRows(Answer):

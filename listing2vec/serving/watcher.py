@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from listing2vec.core.errors import DamagedVersion, Listing2VecError, NoSuchVersion, StoreError
 from listing2vec.core.projection import PROJECTION_FILE, Projection
 from listing2vec.model import Model
+from listing2vec.retrieval.conditions import filterable
 from listing2vec.serving import metrics
 from listing2vec.store.pointer import SERVED, Ending
 from listing2vec.store.reader import StoreReader
@@ -33,6 +34,19 @@ class UnknownModel(NoSuchVersion):
 class Served:
     model: Model
     projection: Projection | None
+
+
+def _warm_up(model: Model) -> None:
+    """Build what a model builds on first use, so that no request waits for it."""
+    listings = model.listings
+    for name, kind in filterable(listings).items():
+        (listings.numbers if kind == "number" else listings.labels)(name)
+    ids = listings.ids([0, len(listings) - 1])
+    model.similar(ids[0])
+    model.recommend(ids)
+    listing = model.listing(ids[0])
+    model.similar_to_new({name: listing[name] for name in listings.kinds})
+    model.feature_table([], ids)
 
 
 class Follower:
@@ -86,12 +100,11 @@ class Follower:
     def _load(self, name: str | None) -> None:
         stored = self.store.fetch(name)
         model = Model(stored)
-        # Filters build their columns on first use, which no request should wait for.
-        model.similar(model.listings.ids([0])[0], listing_type="", min_price=0, min_capacity=0)
+        _warm_up(model)
         projection = stored.file(PROJECTION_FILE)
         self.served = Served(model, Projection.open(projection) if projection else None)
         metrics.LOADS.labels(self.name).inc()
-        listings = f"{len(model.vectors):,}"
+        listings = f"{len(model.listings):,}"
         logger.info("%sServing version %s, with %s listings.", self._prefix, stored.name, listings)
 
     def _report(self, error: Exception) -> None:

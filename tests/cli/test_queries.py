@@ -108,4 +108,4 @@ def test_help_and_similar_import_nothing_heavy(store, arguments):
 
 def test_a_misspelt_filter_is_answered_with_the_known_names(store):
     result = cli("similar", "L0", "--listing-type", "Home", "--store", store)
-    assert "No listing has --listing-type 'Home'. The nearest known: 'home'" in result.err
+    assert "No listing has listing_type 'Home'. Did you mean 'home'?" in result.err

@@ -2,17 +2,24 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
+from benchmarks.servers import eventually, serving
 from docs.settings import page as settings_page
+from listing2vec.store.store import Store
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+GUIDES = sorted(ROOT.glob("docs/guides/*.md"))
+SERVE = re.compile(r"listing2vec serve(?: --store (?P<store>\S+))?(?P<options>.*)")
+ADDRESS = "localhost:8000"
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 ENVIRONMENT = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
@@ -28,6 +35,35 @@ def run(command, folder):
     assert done.returncode == 0, f"{command[-1]}\n{done.stdout}\n{done.stderr}"
 
 
+def follow(page, folder):
+    """Run a page's examples in order.
+
+    A block that is only `listing2vec serve` starts a server on a free port, which stands in for
+    `ADDRESS` from then on. Each later block waits until that server has the current version.
+    """
+    earlier_python, server, store = "", None, None
+    with ExitStack() as running:
+        for language, code in examples(page):
+            if serve := SERVE.fullmatch(code.strip()):
+                store = folder / (serve["store"] or "store")
+                options = shlex.split(serve["options"], comments=True)
+                server = running.enter_context(serving(store, *options))
+                continue
+            if server:
+                wait_for_current(server, store)
+                code = code.replace(ADDRESS, server.url.removeprefix("http://"))
+            assert ADDRESS not in code, "the page has started no server"
+            if language == "sh":
+                run(["bash", "-euo", "pipefail", "-c", code], folder)
+            else:
+                earlier_python += code
+                run([sys.executable, "-c", earlier_python], folder)
+
+
+def wait_for_current(server, store):
+    eventually(lambda: server.version() == Store(store).current())
+
+
 @pytest.fixture(scope="module")
 def after_the_demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reader")
@@ -39,17 +75,18 @@ def after_the_demo(tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in PAGES if examples(p)], ids=lambda page: page.name)
 def test_examples_run(page, after_the_demo, tmp_path):
-    folder = shutil.copytree(after_the_demo, tmp_path / "reader")
-    earlier_python = ""
-    for language, code in examples(page):
-        if language == "sh":
-            run(["bash", "-euo", "pipefail", "-c", code], folder)
-        else:
-            earlier_python += code
-            run([sys.executable, "-c", earlier_python], folder)
+    follow(page, shutil.copytree(after_the_demo, tmp_path / "reader"))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
+@pytest.mark.parametrize("guide", GUIDES, ids=lambda page: page.name)
+def test_a_guide_leads_from_the_sample_to_its_result(guide, tmp_path):
+    assert examples(guide)
+    shutil.copytree(ROOT / "data", tmp_path / "data")
+    follow(guide, tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES + GUIDES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for link in re.findall(r"\]\((?!https?:)([^)]+)\)", BLOCK.sub("", page.read_text())):
         name, _, anchor = link.partition("#")
