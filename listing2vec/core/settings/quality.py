@@ -53,7 +53,15 @@ class GateSettings(Section):
     max_hr_drop: float = Field(0.1, ge=0, le=1)
     """Largest relative fall in HR from the served version's, beyond noise."""
     max_volume_drop: float = Field(0.5, ge=0, le=1)
-    """Largest relative fall in clicks, bookings or catalogue cover from the served version's."""
+    """Largest relative fall in clicks, bookings, visitors or listings, overall or in a market."""
+    min_market_share: float = Field(0.01, ge=0, le=1)
+    """A market with a smaller share of the listings or clicks is not judged on its own."""
+    min_ids_known: float = Field(0.5, ge=0, le=1)
+    """Least share of the served listings that are still known, and of clicks on known ones."""
+    max_attribute_change: float = Field(0.25, ge=0, le=1)
+    """Largest share of the listings that may lose an attribute, or get a very different value."""
+    max_number_ratio: float = Field(2, gt=1)
+    """A number, such as a price, is very different once multiplied or divided by this."""
     max_mean_cosine: float = Field(0.99, ge=0, le=1)
     """Vectors count as collapsed when random pairs are closer than this."""
     min_neighbour_overlap: float = Field(0.1, ge=0, le=1)

@@ -1,0 +1,40 @@
+"""What all the gate's checks share: how one is stated, skipped, and worded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from listing2vec.core.quality import Check
+
+_NAMED = 3
+"""A detail names this many offenders, and counts the rest."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    setting: str
+    remedy: str
+
+    def check(self, passed: bool, detail: str, limit: str) -> Check:
+        return Check(
+            name=self.name,
+            outcome="passed" if passed else "failed",
+            detail=detail,
+            limit=limit,
+            setting=f"gate.{self.setting}",
+            remedy=self.remedy,
+        )
+
+    def unless(self, offenders: Sequence[str], otherwise: str, limit: str) -> Check:
+        """A check that fails if there are offenders, which come worst first."""
+        more = [f"and {len(offenders) - _NAMED:,} more"] if len(offenders) > _NAMED else []
+        return self.check(
+            not offenders, "; ".join([*offenders[:_NAMED], *more]) or otherwise, limit
+        )
+
+    def skipped(self, why: str) -> Check:
+        return Check(name=self.name, outcome="skipped", detail=why)
+
+    def too_few(self, cases: int, needed: int) -> Check:
+        detail = f"{cases} cases, under {needed}"
+        return Check(name=self.name, outcome="skipped", detail=detail, setting="gate.min_cases")
