@@ -69,7 +69,8 @@ def read_filters(model: "Model", given: Mapping[str, Any]) -> Filters:
 
 def attributes_from_text(model: "Model", texts: Iterable[str]) -> dict[str, Any]:
     """`NAME=VALUE`, where a list has commas or bars between its values. Or a JSON object."""
-    kinds, values = model.listings.kinds, {}
+    kinds = model.listings.kinds
+    values: dict[str, Any] = {}
     for text in texts:
         if text.startswith("{"):
             values |= _json_object(text)

@@ -4,8 +4,8 @@ The routes' arguments, the commands' options and the sinks' settings are all mad
 `retrieval/filters.py` applies them.
 """
 
-from collections.abc import Container, Iterable, Mapping, Sequence
-from typing import Annotated, Any, Final, NamedTuple, TypedDict, get_args, get_origin
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any, Final, NamedTuple, Protocol, TypedDict, get_args, get_origin
 
 from listing2vec.core.errors import InputError
 
@@ -57,7 +57,11 @@ def filter_fields(ids: Any) -> dict[str, Any]:
     }
 
 
-def ids_from_text(texts: Iterable[str], known: Container[str]) -> list[str]:
+class KnownIds(Protocol):
+    def __contains__(self, listing_id: str, /) -> bool: ...
+
+
+def ids_from_text(texts: Iterable[str], known: KnownIds) -> list[str]:
     """Each text splits at its commas, unless the whole of it is a known id."""
     lists = ([text] if text in known else map(str.strip, text.split(",")) for text in texts)
     return [listing_id for ids in lists for listing_id in ids]
