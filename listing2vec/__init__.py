@@ -3,16 +3,32 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from listing2vec.core.errors import Listing2VecError, UnknownListing
+from listing2vec.core.errors import GateRefused, Listing2VecError, UnknownListing
 
 if TYPE_CHECKING:
     from listing2vec.model import Model, Neighbour, load
     from listing2vec.training.fit import fit
+    from listing2vec.workflow.in_process import run
 
-__all__ = ["Listing2VecError", "Model", "Neighbour", "UnknownListing", "fit", "load"]
+__all__ = [
+    "GateRefused",
+    "Listing2VecError",
+    "Model",
+    "Neighbour",
+    "UnknownListing",
+    "fit",
+    "load",
+    "run",
+]
 
 # Imported on first use: serving needs no trainer, and training needs no index.
-_HOMES = {"Model": ".model", "Neighbour": ".model", "load": ".model", "fit": ".training.fit"}
+_HOMES = {
+    "Model": ".model",
+    "Neighbour": ".model",
+    "load": ".model",
+    "fit": ".training.fit",
+    "run": ".workflow.in_process",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -54,6 +54,7 @@ class Model:
     """
 
     def __init__(self, stored: StoredVersion) -> None:
+        self._stored = stored
         self.version = stored.name
         self.folder = stored.folder
         self.base_folder = stored.base.folder if stored.base else stored.folder
@@ -72,6 +73,10 @@ class Model:
 
     def __contains__(self, listing_id: str) -> bool:
         return self.listings.row(listing_id) is not None
+
+    def save(self, store: str | Path, *, serve: bool = True) -> None:
+        """Copy this version into a store, and serve it there unless the store is on hold."""
+        Store(store).adopt(self._stored, serve=serve)
 
     @cached_property
     def listing_ids(self) -> list[str]:

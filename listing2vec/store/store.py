@@ -15,6 +15,7 @@ from listing2vec.store.history import History, Reason
 from listing2vec.store.manifest import Manifest
 from listing2vec.store.reader import StoreReader
 from listing2vec.store.retention import removable
+from listing2vec.store.versions import StoredVersion
 
 logger = logging.getLogger(__name__)
 
@@ -79,6 +80,17 @@ class Store(StoreReader):
             if serve:
                 self.serve(manifest.version)
         return manifest
+
+    def adopt(self, stored: StoredVersion, *, serve: bool) -> None:
+        """Publish another store's version under the same name, with its base if it is a layer."""
+        with self._any_lock() as history:
+            here = {"no_serve": not serve, "backfill": False, "pointer_position": history.position}
+            for one in filter(None, [stored.base, stored]):
+                self.publish(one.folder, one.manifest.model_copy(update=here), serve=False)
+            if serve and self.held():
+                logger.warning("The store is on hold, so %s is kept and not served.", stored.name)
+            elif serve:
+                self.serve(stored.name)
 
     def serve(self, name: str, *, since: int | None = None, carry: Carry | None = None) -> str:
         """Point at a version, and return the name of what is then served.

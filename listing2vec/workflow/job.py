@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict
 
@@ -31,6 +32,8 @@ class Job(BaseModel):
     bookings: str | None = None
     config: Path | None = None
     """Settings, in TOML."""
+    settings: dict[str, Any] = {}
+    """The same as a nested dict, where there is no `config`."""
     overrides: list[str] = []
     """Settings as section.key=value."""
     until: AwareDatetime | None = None
@@ -45,7 +48,7 @@ class Job(BaseModel):
     """Keep this alias up to date, instead of the served version."""
 
     def read_settings(self) -> Settings:
-        settings = load_settings(self.config, self.overrides)
+        settings = load_settings(self.config or self.settings, self.overrides)
         if self.until and settings.events.format == "sessions":
             raise InputError("A sessions file has no times, so --until cannot apply to it.")
         return settings

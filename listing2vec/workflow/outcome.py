@@ -32,11 +32,17 @@ class RefusedRun(GateRefused):
         super().__init__(outcome)
         self.outcome = outcome
 
+    @property
+    def reasons(self) -> str:
+        """An indented line for each failed check."""
+        failures = self.outcome.version.manifest.verdict.failures
+        return "".join(f"\n  {_reason(check)}" for check in failures)
+
     def __str__(self) -> str:
         version = self.outcome.version
-        reasons = "".join(f"\n  {_reason(check)}" for check in version.manifest.verdict.failures)
         return (
-            f"The gate refused version {version.name}, which is kept and not served:{reasons}\n"
+            f"The gate refused version {version.name}, which is kept and not served:"
+            f"{self.reasons}\n"
             f"Inspect it with `listing2vec report --version {version.name}`. "
             "To override the gate, run again with --force."
         )

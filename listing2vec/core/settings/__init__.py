@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -48,9 +49,11 @@ class Settings(Section):
         return self
 
 
-def load_settings(path: Path | None = None, overrides: Iterable[str] = ()) -> Settings:
-    """Read the settings file, if there is one, then apply `section.key=value` overrides."""
-    given = read_toml(path) if path else {}
+def load_settings(
+    config: Path | dict[str, Any] | None = None, overrides: Iterable[str] = ()
+) -> Settings:
+    """Take a settings file or a nested dict, then apply `section.key=value` overrides."""
+    given = read_toml(config) if isinstance(config, Path) else deepcopy(config or {})
     for override in overrides:
         _apply(override, given)
     return checked(Settings, given)
