@@ -67,6 +67,7 @@ bench: install
 	$(BIN)/python -m benchmarks.train_operations
 	$(BIN)/python -m benchmarks.serving $(BENCH_FOLDER)
 	$(BIN)/python -m benchmarks.flood
+	$(BIN)/python -m benchmarks.reading $(BENCH_FOLDER)
 	$(BIN)/python -m benchmarks.features $(BENCH_FOLDER)
 	$(BIN)/python -m benchmarks.usual_script $(BENCH_FOLDER)
 	$(BIN)/python -m benchmarks.whole_run $(BENCH_FOLDER)

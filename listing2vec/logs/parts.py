@@ -41,6 +41,7 @@ class Part:
             compression="none",
             use_dictionary=[c.EVENT, c.MARKET, c.LISTING_TYPE],
             write_statistics=[c.TIMESTAMP],
+            write_batch_size=1 << 14,
         )
         times, arrivals = (pc.min_max(events[name]).as_py() for name in (c.TIMESTAMP, c.ARRIVAL))
         return cls(

@@ -106,4 +106,5 @@ class Revisions:
 
     def _write(self, rows: pa.Table, kind: str, name: str) -> None:
         (self.folder / kind).mkdir(parents=True, exist_ok=True)
-        pq.write_table(rows, self.folder / kind / name, compression="none", use_dictionary=False)
+        plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
+        pq.write_table(rows, self.folder / kind / name, **plain)
