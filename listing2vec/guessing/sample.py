@@ -18,6 +18,12 @@ from listing2vec.logs.sources.reading import Input, read_batches
 _SAMPLED_FILES = 20
 _SAMPLED_ROWS = 20_000
 _RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
+_FLATTENED = re.compile(r"(?i)^((event_)?(properties|params)|items|products|ecommerce)[._]")
+"""What the flattening of a nested export leaves before a field's own name."""
+_ORDER_LINES = re.compile(r"(?i)(line|order|cart)_?items?")
+"""The `id` of one of these is the line's, and not the item's."""
+NOT_SET = "(not set)"
+"""GA4 writes it for an empty field."""
 
 
 class Each(NamedTuple):
@@ -58,9 +64,9 @@ class Field:
     def keys(self) -> set[str]:
         """What it may be known by: `products.id` by `id` and by `product_id`."""
         *outer, last = self.words
-        parent = re.findall(r"[A-Za-z]+", "".join(outer[-1:]))[-1:]
-        keys = [self.name, last, *(f"{word.removesuffix('s')}_{last}" for word in parent)]
-        return set(map(name_key, keys))
+        parent = re.findall(r"[A-Za-z]+", _ORDER_LINES.sub("", "".join(outer[-1:])))[-1:]
+        qualified = (f"{word.removesuffix('s')}_{last}" for word in parent)
+        return set(map(name_key, [self.name, last, _FLATTENED.sub("", last), *qualified]))
 
     @property
     def array(self) -> Path:
@@ -121,7 +127,7 @@ def _leaves(value: Any, path: Path, in_text: bool) -> Iterator[tuple[Path, bool,
             each = _each(element) if isinstance(element, dict) else Each()
             inner = {k: v for k, v in element.items() if k != each.tag} if each.tag else element
             yield from _leaves(inner, (*path, each), in_text)
-    elif value not in (None, "", [], "{}", "[]"):
+    elif value not in (None, "", [], "{}", "[]", NOT_SET):
         yield path, in_text, value
 
 

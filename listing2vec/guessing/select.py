@@ -2,12 +2,13 @@
 
 import json
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 
 from listing2vec.core import columns as c
 from listing2vec.guessing import values
 from listing2vec.guessing.columns import Columns
-from listing2vec.guessing.sample import Each, Field, Path
+from listing2vec.guessing.sample import NOT_SET, Each, Field, Path
 from listing2vec.logs.database import identifier, literal
 
 _FLAGS = {
@@ -15,6 +16,10 @@ _FLAGS = {
     c.BOOK: r"(is_?|was_?)?(book(ed|ing)|purchased?|ordered|bought)(_?(bool|flag))?",
 }
 _ELEMENT = "element"
+_NO_USER = re.compile(r"(?i)(0|-1)(\.0)?|guest|anon")
+_PLACEHOLDER_SHARE = 0.2
+"""A user with such an id is a placeholder if it has this share of the rows, on several devices."""
+_CALLED_OFF = re.compile(r"(?i)cancell?ed|refunded|declined|rejected|failed|void(ed)?")
 
 
 @dataclass
@@ -27,6 +32,7 @@ class Selection:
     needed: bool = False
     """Whether a mapping alone would not do."""
     _array: Path = ()
+    _condition: str = ""
 
     def __post_init__(self) -> None:
         chosen = self.columns.chosen
@@ -40,6 +46,9 @@ class Selection:
             )
             self.needed |= len(fields) > 1 or bool(fields[0].array) or fields[0].in_text
         self._join_date_and_time()
+        self._blank_a_placeholder_user()
+        if self.columns.section == "bookings":
+            self._leave_out_cancelled()
         if self.columns.section == "events" and c.EVENT not in {
             *chosen,
             *self.columns.written.columns,
@@ -49,7 +58,8 @@ class Selection:
     def set_aside_events_without_a_listing(self) -> None:
         """Give them types of their own. As bad rows, a share of them would stop a run."""
         event, listing = self.sql.get(c.EVENT, f"'{c.CLICK}'"), self.sql[c.LISTING_ID]
-        self.sql[c.EVENT] = f"concat({event}, if({listing} IS NULL, ' without a listing', ''))"
+        missing = f"nullif({_as_text(listing)}, {literal(NOT_SET)}) IS NULL"
+        self.sql[c.EVENT] = f"concat({event}, if({missing}, ' without a listing', ''))"
         self.names.setdefault(c.EVENT, c.EVENT)
         self.needed = True
 
@@ -61,7 +71,8 @@ class Selection:
             lines.append(f"unnest(coalesce(nullif({elements}, []), [NULL])) AS {_ELEMENT}")
         for name, sql in {self.names[our]: sql for our, sql in self.sql.items()}.items():
             lines.append(sql if sql == identifier(name) else f"{sql} AS {identifier(name)}")
-        return "SELECT\n    " + ",\n    ".join(lines) + f"\nFROM {self.columns.section}"
+        where = f"\nWHERE {self._condition}" if self._condition else ""
+        return "SELECT\n    " + ",\n    ".join(lines) + f"\nFROM {self.columns.section}{where}"
 
     def _value(self, one: Field) -> str:
         if not one.array:
@@ -91,8 +102,34 @@ class Selection:
         if values.is_bare_date(time) and clocks:
             self.sql[c.TIMESTAMP] = f"concat({self._value(time)}, ' ', {self._value(clocks[0])})"
             self.names[c.TIMESTAMP], self.needed = c.TIMESTAMP, True
-        elif values.is_bare_date(time):
+        elif values.is_bare_date(time) and self.columns.section == "events":
             self.columns.doubts.append(f"{time.name!r} holds bare dates, so a session is a day.")
+
+    def _blank_a_placeholder_user(self) -> None:
+        """`null_ids` would not do, since a listing may well have the id 0."""
+        user = self.columns.first(c.USER_ID)
+        device = self.columns.first(c.ANONYMOUS_ID, c.SESSION_ID)
+        if user is None or device is None or self.columns.written.select:
+            return
+        [(commonest, rows)] = Counter(user.texts).most_common(1)
+        devices = {
+            str(v) for row, v in device.values.items() if str(user.values.get(row)) == commonest
+        }
+        many = rows > _PLACEHOLDER_SHARE * len(user.values) and len(devices) > 1
+        if many and _NO_USER.fullmatch(commonest):
+            self.sql[c.USER_ID] = f"nullif({_as_text(self.sql[c.USER_ID])}, {literal(commonest)})"
+            self.needed = True
+            self.columns.doubts.append(f"The user {commonest!r} is taken to mean no login.")
+
+    def _leave_out_cancelled(self) -> None:
+        for one in self.columns.unused if not self.columns.written.select else ():
+            found = sorted(filter(_CALLED_OFF.fullmatch, set(one.texts)))
+            if found and not one.array and re.search(r"(?i)stat(us|e)$", one.name):
+                listed = ", ".join(map(literal, found))
+                self._condition = f"coalesce({self._value(one)}, '') NOT IN ({listed})"
+                self.needed = True
+                self.columns.doubts.append(f"Bookings with {one.name!r} {listed} are left out.")
+                return
 
     def _events_from_flags(self) -> None:
         """A row for each result that a search showed, with a column for each thing done to it."""

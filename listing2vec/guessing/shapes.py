@@ -11,7 +11,8 @@ from listing2vec.logs.sources.files import File, open_text
 from listing2vec.logs.sources.formats import format_of
 from listing2vec.logs.sources.reading import Input
 
-_SEPARATORS = ("::", "\t", ",", ";", "|")
+_SEPARATORS = ("\x01", "::", "\t", ",", ";", "|")
+"""The first is Hive's. A run finds the last four by itself."""
 _LOOKED_AT = 1 << 20
 _TIME = re.compile(r"1\d{9}(\d{3}){0,3}(\.\d+)?|\d{4}-\d\d-\d\d.*|\d\d?[./]\d\d?[./]\d{4}.*")
 _ESCAPED_QUOTE = re.compile(r'\\"(?![,;|\t\n"])')
@@ -36,9 +37,11 @@ def guess_shape(given: Input, names: frozenset[str]) -> dict[str, Any]:
     marks = [written.separator] if written.separator else _SEPARATORS
     # A separator is on most lines. Commas in prose, or a header in a single column, are not.
     separator = next((m for m in marks if sum(m in line for line in lines) > len(lines) / 2), None)
+    keys = set(map(name_key, names))
+    if separator is None and written.format != "sessions" and _is_spaced_table(lines, keys):
+        separator = " "
     rows = [split_line(line.replace(separator or "\t", "\t"), "\t", written) for line in lines]
     width, even = Counter(map(len, rows)).most_common(1)[0]
-    keys = set(map(name_key, names))
     named = any(name_key(cell.partition(":")[0]) in keys for row in rows[:20] for cell in row)
     timed = any(map(_TIME.fullmatch, rows[0]))
 
@@ -51,11 +54,17 @@ def guess_shape(given: Input, names: frozenset[str]) -> dict[str, Any]:
         # Where the ids are also parted by spaces, these marks are punctuation.
         parted = separator and not re.search(r"\w +\w", text)
         return {"format": "sessions"} | ({"separator": separator} if parted else {})
-    if separator == "::":
+    if separator in ("\x01", "::", " "):
         shape["separator"] = separator
     if timed and len(rows[0]) == width > 2 and not _has_header(rows, keys):
         shape["header"] = [f"column_{place + 1}" for place in range(width)]
     return shape
+
+
+def _is_spaced_table(lines: list[str], keys: set[str]) -> bool:
+    """Only a header tells a table with spaces between its cells from sessions."""
+    rows = [line.split(" ") for line in lines]
+    return _has_header(rows[:1], keys) and len(set(map(len, rows))) == 1
 
 
 def _has_header(rows: list[list[str]], keys: set[str]) -> bool:

@@ -17,7 +17,7 @@ from listing2vec.core.errors import InputError
 from listing2vec.core.settings import Settings
 from listing2vec.guessing.columns import KNOWN_NAMES, Columns
 from listing2vec.guessing.event_types import guess_types, near_a_booking
-from listing2vec.guessing.sample import Field, sample_batches, sample_fields
+from listing2vec.guessing.sample import NOT_SET, Field, sample_batches, sample_fields
 from listing2vec.guessing.select import Selection
 from listing2vec.guessing.shapes import guess_shape
 from listing2vec.guessing.values import guess_kind
@@ -165,7 +165,7 @@ class Survey:
                 pa.repeat(c.CLICK, len(batch.arrivals)) if events is None else events.fill_null("")
             )
             rows += tally(events)
-            listed = [batch.cells[their].is_valid() for their in bound.values()]
+            listed = [_is_filled(batch.cells[their]) for their in bound.values()]
             with_listing += tally(events.filter(reduce(pc.or_, listed))) if listed else Counter()
         return rows, with_listing
 
@@ -181,6 +181,11 @@ def survey(
             with remedies_for(section):
                 found.look_at(section, locations)
     return found
+
+
+def _is_filled(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    is_text = pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)
+    return pc.not_equal(cells, NOT_SET).fill_null(False) if is_text else cells.is_valid()
 
 
 def _is_the_listings(columns: Columns, one: Field) -> bool:

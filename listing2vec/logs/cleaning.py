@@ -22,7 +22,7 @@ from listing2vec.logs.clues import Clues
 from listing2vec.logs.names import bind, sought
 from listing2vec.logs.numbers import to_integers, to_numbers, unreadable
 from listing2vec.logs.texts import Column, overlong, tally, to_id_lists, to_ids, to_text
-from listing2vec.logs.times import to_times
+from listing2vec.logs.times import at_end_of_bare_dates, to_times
 
 _MEASURES = (c.SEQUENCE, c.DWELL_SECONDS, c.POSITION)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -83,6 +83,10 @@ class Cleaner:
                 else:
                     ours[name] = converted(name, column, self.settings, self.clues)
         faults = self._faults(cells, ours, rows)
+        if self.attributes is None and c.TIMESTAMP in ours:
+            # At midnight, a booking would come before the clicks of its own day.
+            zone = self.settings.timezone
+            ours[c.TIMESTAMP] = at_end_of_bare_dates(ours[c.TIMESTAMP], cells[c.TIMESTAMP], zone)
         valid = ~np.logical_or.reduce(list(faults.values()))
         kept = valid & _has(ours, *c.VISITOR_IDS, rows=rows)
         if c.DWELL_SECONDS in ours:

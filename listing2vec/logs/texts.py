@@ -19,6 +19,7 @@ Column: TypeAlias = pa.Array | pa.ChunkedArray
 _SPACES = " \t\n\r\0\u00a0\u200b\u202f\u3000\ufeff"
 _ROUNDED = r"^-?\d([.,]\d+)?[eE]\+\d+$|^\d{17,}\.0$"
 _WORDS = "an id that is not a whole number"
+_BRACES = "a list in braces"
 _MISSING = pa.scalar(None, pa.string())
 
 
@@ -79,12 +80,7 @@ def to_id_lists(
     """Lists of ids from lists, or from text such as `a|b` or `["a", "b"]`. Empty is null."""
     lists, clues = plain(column), clues or Clues()
     if not is_list(lists):
-        text = to_text(lists)
-        _refuse_objects(text)
-        bracketed = pc.starts_with(text, "[")
-        if bracketed.true_count:
-            bare = pc.replace_substring_regex(text, r"""^\[|\]$|["']""", "")
-            text = to_text(pc.if_else(bracketed, bare, text))
+        text = _unbracketed(to_text(lists), clues)
         # `;` and then `,` separate too, unless some cell has one beside a likelier separator.
         for mark in (m for m in ";," if not separator and contains(text, m)):
             beside = pc.and_(pc.match_substring(text, mark), pc.match_substring(text, "|"))
@@ -134,14 +130,38 @@ def _is_bare(text: pa.Array) -> bool:
     return bool(data.min(initial=127) > ord("+")) and not contains(text, ".")
 
 
+def _unbracketed(text: pa.Array, clues: Clues) -> pa.Array:
+    """Only the items of JSON's `["a", "b"]`, PostgreSQL's `{a,b}` and NumPy's `['a' 'b']`."""
+    _refuse_objects(text)
+    bracketed = pc.starts_with(text, "[")
+    if contains(text, "{"):
+        # Some ids are written in braces, so braces mark lists only if they ever hold several ids.
+        clues.note(_BRACES, pc.match_substring_regex(text, r"^\{[^{}]*,[^{}]*\}$").true_count)
+        if clues.holds(_BRACES):
+            bracketed = pc.or_(bracketed, pc.starts_with(text, "{"))
+    if not bracketed.true_count:
+        return text
+    closed = pc.or_(pc.ends_with(text, "]"), pc.ends_with(text, "}"))
+    items = pc.if_else(closed, *(pc.utf8_slice_codeunits(text, 1, end) for end in (-1, None)))
+    if contains(items, " "):
+        items = pc.replace_substring_regex(items, r"'\s+'", "|")
+        numbers = pc.match_substring_regex(items, r"^[\d\s]+$")
+        if numbers.true_count:
+            items = pc.if_else(numbers, pc.replace_substring_regex(items, r"\s+", "|"), items)
+    items = pc.replace_substring(pc.replace_substring(items, '"', ""), "'", "")
+    return to_text(pc.if_else(bracketed, items, text))
+
+
 def _refuse_objects(text: pa.Array) -> None:
-    for start in ('{"', "[{"):
-        if len(objects := text.filter(pc.starts_with(text, start))):
-            raise InputError(
-                f"{objects[0].as_py()[:60]} holds objects, not ids. Map the id by its path, as in "
-                'listing_id = "item.id". For a path into an array or into JSON in a cell, give it '
-                "to `listing2vec init --force --set`, which writes the events.select that it needs."
-            )
+    if not contains(text, "{"):
+        return
+    objects = text.filter(pc.match_substring_regex(text, r"""^\[\{|^\{("[^"]*"|'[^']*')\s*:"""))
+    if len(objects):
+        raise InputError(
+            f"{objects[0].as_py()[:60]} holds objects, not ids. Map the id by its path, as in "
+            'listing_id = "item.id". For a path into an array or into JSON in a cell, give it '
+            "to `listing2vec init --force --set`, which writes the events.select that it needs."
+        )
 
 
 def _without(text: pa.Array, unwanted: pa.Array) -> pa.Array:

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from importlib.util import find_spec
 
 import numpy as np
@@ -23,6 +23,8 @@ _MACHINE_FORMS = {
     r"^\d{1,19}$": pa.int64(),
     r"^\d{1,19}(\.\d+)?$|^\d\.\d{9,}[eE]\+?\d\d$": pa.float64(),
 }
+_BARE_DATE = r"^(\d{1,8}|[^:]*[^:\d.][^:]*|\d+\.\d+\.\d+)$"
+"""A time that has no clock in it, and is too short to be an epoch time."""
 _MICROSECONDS_A_DAY = 86_400e6
 _SPREADSHEET_DAY_OF_1970 = 25_569
 _NOT_EPOCH = {
@@ -56,6 +58,17 @@ def to_times(column: Column, settings: EventSettings, clues: Clues | None = None
     distinct = text.filter(left).dictionary_encode()
     spelled = from_spelled(distinct.dictionary, settings.timezone, None if patterned else clues)
     return pc.replace_with_mask(times, left, spelled.take(distinct.indices))
+
+
+def at_end_of_bare_dates(times: pa.Array, column: Column, timezone: str) -> pa.Array:
+    """The `times` of a column, with the day's last second where a cell has no time of day."""
+    bare = pc.match_substring_regex(to_text(column), _BARE_DATE).fill_null(False)
+    if not bare.true_count:
+        return times
+    local = pc.local_timestamp(times.cast(pa.timestamp("us", timezone)))
+    at_midnight = pc.equal(local, pc.floor_temporal(local, unit="day"))
+    ends = localized(pc.add(local, timedelta(days=1, seconds=-1)), timezone)
+    return pc.if_else(pc.and_(bare, at_midnight), ends, times)
 
 
 def parse_time(text: str, timezone: str) -> datetime:

@@ -16,10 +16,12 @@ _COARSE_SHARE = 0.25
 # One id is taken for a crowd when it has this many clicks, this share of all the clicks, and this
 # many times as many as the average other visitor. In public logs no visitor has 1% of the clicks.
 _CROWD_CLICKS, _CROWD_SHARE, _CROWD_FACTOR = 100, 0.05, 10
+# Ids of different kinds match only by chance, so nearly all bookings are then without clicks.
+_UNMATCHED_SHARE = 0.95
 
 
 def count_sessions(engine: Engine, settings: SessionSettings) -> SessionCounts:
-    """Sum up the engine's table `sessions`, and warn of coarse times and of shared ids."""
+    """Sum up the engine's table `sessions`, and warn of the faults of the log that it shows."""
     totals: dict[int, Counter[str]] = defaultdict(Counter)
     for batch in engine.batches(queries.OUTCOMES):
         totals |= {row["outcome"]: Counter(row) for row in batch.to_pylist()}
@@ -43,6 +45,9 @@ def count_sessions(engine: Engine, settings: SessionSettings) -> SessionCounts:
     _warn_of_ties(kept["tied_clicks"], kept["click_count"] - kept["sessions"])
     if every:
         _warn_of_a_crowd(**one_row(engine, queries.BUSIEST_VISITOR))
+    if kept["click_count"] and every["booking_count"]:
+        unmatched = one_row(engine, queries.BOOKINGS_WITHOUT_CLICKS)["n"]
+        _warn_of_unmatched_bookings(unmatched, every["booking_count"])
     return SessionCounts(
         sessions=kept["sessions"],
         listings=one_row(engine, "SELECT count(*) AS n FROM vocabulary")["n"],
@@ -64,6 +69,16 @@ def _warn_of_ties(tied: int, successive: int) -> None:
             "128 s. Map a finer time as events.columns.timestamp, or a column that gives the order "
             "as events.columns.sequence.",
             *(f"{tied:,}", f"{successive:,}"),
+        )
+
+
+def _warn_of_unmatched_bookings(unmatched: int, bookings: int) -> None:
+    if unmatched > _UNMATCHED_SHARE * bookings:
+        logger.warning(
+            "%s of %s bookings follow no click of their guest. Check that the bookings and the "
+            "clicks have the same kind of visitor id and of listing id, that a booking's time is "
+            "when it was made, and that sessions.booking_window_days is long enough.",
+            *(f"{unmatched:,}", f"{bookings:,}"),
         )
 
 

@@ -38,6 +38,11 @@ def steps(min_dwell_seconds: float) -> str:
 _SUMS = ", ".join(f"CAST(sum({name}) AS BIGINT) AS {name}" for name in COUNTS)
 OUTCOMES = f"SELECT outcome, count(*) AS sessions, {_SUMS} FROM sessions GROUP BY outcome"
 
+BOOKINGS_WITHOUT_CLICKS = """
+    SELECT CAST(coalesce(sum(booking_count - passed_bookings), 0) AS BIGINT) AS n
+    FROM sessions WHERE click_count = 0
+"""
+
 BUSIEST_VISITOR = """
     SELECT
         max_by(visitor, clicks) AS visitor,

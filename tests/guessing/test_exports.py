@@ -62,6 +62,10 @@ def ga4_flat(*step):
     return [flat | {"item_id": one} for one in step[-1] or [None]]
 
 
+def ga4_dotted(*step):
+    return [{"items.item_id": row.pop("item_id") or "(not set)"} | row for row in ga4_flat(*step)]
+
+
 def segment(n, device, user, kind, ids):
     event = {"type": "page"} if kind == "other" else {"type": "track", "event": NAMES[kind]}
     return event | {
@@ -170,6 +174,7 @@ def guessed(path, config, **options):
         (ga4, "jsonl", "Google Analytics 4"),
         (ga4, "parquet", "Google Analytics 4"),
         (ga4_flat, "csv", "Google Analytics 4"),
+        (ga4_dotted, "csv", "Google Analytics 4"),
         (segment, "jsonl", "Segment"),
         (amplitude, "jsonl", "Amplitude"),
         (amplitude, "csv", "Amplitude"),
@@ -210,6 +215,14 @@ def test_an_id_among_event_parameters(folder, config):
             "A",
             "B",
         ),
+        ([f"1\x01{x}\x01{START + n}" for n, x in enumerate("AB")], "AB", ""),
+        (["user item time", f"u A {START}", f"u B {START + 1}"], "AB", ""),
+        (
+            ["user_id,cookie_id,ts,item_id"]
+            + [f"0,{'cd'[n % 2]},{START + n},{x}" for n, x in enumerate("AXBY")],
+            "AB",
+            "",
+        ),
         (["A,B,C", "D,E", "F,G,H,I"], "ABC", ""),
         (
             ["user_id,ts,title,sku", f'u,{START},"32\\" wide, black",A', f"u,{START + 1},x,B"],
@@ -243,6 +256,9 @@ def test_an_id_among_event_parameters(folder, config):
     ids=[
         "::",
         "no header",
+        "hive",
+        "spaces",
+        "placeholder user",
         "sessions",
         "escape",
         "dates",
@@ -262,3 +278,18 @@ def test_bookings_get_a_mapping_of_their_own(folder, config):
         ["guest_id,check_in,booked_at,hotel_id", "u,2024-06-01,2024-03-03 10:00,B"], "b.csv"
     )
     assert guessed(clicks, config, bookings=str(orders))[1] == [("u", ["A", "B"], ["B"])]
+
+
+def test_orders_with_lines_and_a_status(folder, config):
+    clicks = folder.write(["user,ts,item", f"u,{START},A", f"u,{START + 1},B"])
+    orders = [
+        {
+            "customer": {"id": "u"},
+            "created_at": "2024-03-01",
+            "status": status,
+            "line_items": [{"id": 9, "product_id": listing}],
+        }
+        for listing, status in [("A", "cancelled"), ("B", "paid")]
+    ]
+    bookings = str(save(folder, orders, "jsonl"))
+    assert guessed(clicks, config, bookings=bookings)[1] == [("u", ["A", "B"], ["B"])]

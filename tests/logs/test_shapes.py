@@ -7,10 +7,12 @@ import json
 import lzma
 import subprocess
 import sys
+import tarfile
 import zipfile
 
 import pyarrow as pa
 import pytest
+from pyarrow import feather, orc
 
 from listing2vec.core.errors import InputError, SettingsError
 from listing2vec.core.settings import Settings, checked
@@ -57,6 +59,19 @@ def test_a_file_is_known_by_its_contents(folder, name):
 def test_a_cut_archive_is_named(folder, name):
     folder.write(PACKED[name][:-9], name)
     with pytest.raises(InputError, match=f"{name} is cut short"):
+        folder.read()
+
+
+def test_a_format_that_is_not_read_is_named(folder):
+    rows = pa.table({"user_id": ["u"], "timestamp": [START], "listing_id": ["A"]})
+    path = folder.write("", "export")
+    for write, kind in [(feather.write_feather, "Feather"), (orc.write_table, "ORC")]:
+        write(rows, path)
+        with pytest.raises(InputError, match=f"export is .*{kind} file, which cannot be read"):
+            folder.read()
+    with tarfile.open(path, "w:gz") as archive:
+        archive.add(__file__, "events.csv")
+    with pytest.raises(InputError, match="is a tar archive"):
         folder.read()
 
 

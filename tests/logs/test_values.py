@@ -206,9 +206,27 @@ def test_ids_that_lost_digits_are_refused(values):
         to_ids(pa.array(values))
 
 
-@pytest.mark.parametrize("cell", ["1|2", "1, 2", "1;2;", '["1", "2"]', "['1', '2']", [1, 2]])
+@pytest.mark.parametrize(
+    "cell",
+    [
+        *("1|2", "1, 2", "1;2;", '["1", "2"]', "['1', '2']", [1, 2]),
+        *("{1,2}", '{"1","2"}', "['1' '2']", "[ 1\n  2]"),
+    ],
+)
 def test_lists_of_ids(cell):
     assert to_id_lists(pa.array([cell, None, cell[:0]])).to_pylist() == [["1", "2"], None, None]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["{A}|{B}", "{C}"], [["{A}", "{B}"], ["{C}"]]),
+        (["{a,b}", "{c}", "{}"], [["a", "b"], ["c"], None]),
+        (['["a[1]"]', '["tent XL"]', '["10 20"]'], [["a[1]"], ["tent XL"], ["10 20"]]),
+    ],
+)
+def test_the_marks_of_a_list_are_told_from_those_of_its_ids(cells, expected):
+    assert to_id_lists(pa.array(cells)).to_pylist() == expected
 
 
 def test_a_list_may_have_another_separator():

@@ -93,6 +93,34 @@ def test_bookings_have_a_mapping_and_a_shape_of_their_own(shop):
     assert json.loads(result.out)["booked"] == ["C"]
 
 
+@pytest.mark.parametrize(
+    ("cell", "time_format", "expected"),
+    [
+        ("2024-03-01", None, "2024-03-01 22:59:59"),
+        ("31.03.2024", None, "2024-03-31 21:59:59"),
+        ("20240301", "%Y%m%d", "2024-03-01 22:59:59"),
+        ("2024-03-02 00:00", None, "2024-03-01 23:00:00"),
+        ("1709334000", None, "2024-03-01 23:00:00"),
+    ],
+)
+def test_a_booking_with_a_bare_date_comes_after_the_clicks_of_its_day(
+    shop, cell, time_format, expected
+):
+    path = shop.write([HEADER, f"u,{cell},C"], "../orders.csv")
+    settings = Settings(bookings={"timezone": "Europe/Paris", "time_format": time_format})
+    log = read_events([str(shop.logs)], settings, shop.work, bookings=str(path))
+    assert f"{log.last:%Y-%m-%d %H:%M:%S}" == expected
+
+
+@pytest.mark.parametrize(
+    ("guest", "home", "warned"), [("u", "C", 0), ("G1", "C", 1), ("u", "9", 1)]
+)
+def test_bookings_whose_ids_match_no_click_are_named(shop, guest, home, warned):
+    path = shop.write([HEADER, f"{guest},{START + DAY},{home}"], "../orders.csv")
+    result = cli("sessions", shop.logs, "--bookings", path)
+    assert result.err.count("1 of 1 bookings follow no click") == warned
+
+
 def test_a_booking_at_the_time_of_its_click_is_no_duplicate_of_it(shop):
     path = shop.write([HEADER, f"u,{START + 2},C", f"u,{START + 2},C"], "../orders.csv")
     log = read_events([str(shop.logs)], Settings(), shop.work, bookings=str(path))

@@ -30,6 +30,14 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\\(\xb5/\xfd|[P-_]\\*M\x18": lambda stream: pa.CompressedInputStream(stream, "zstd"),
 }
 """By a pattern of the file's first bytes, since exports often have no telling ending."""
+_NOT_READ = {
+    rb"ARROW1|FEA1": "an Arrow or Feather file",
+    rb"ORC[\0-\x08\x0a-\x1f\x80-\xff]": "an ORC file",
+    rb"Obj\x01": "an Avro file",
+    rb"SQLite format 3\0": "a SQLite database",
+    rb"(?s).{257}ustar {0,2}\0": "a tar archive",
+}
+"""By their first bytes. As text, they would seem only to have the wrong encoding or columns."""
 _ENDING = re.compile(r"(\.\w+)?(\.(gz|bz2|xz|zst|zstd))?$")
 
 
@@ -83,11 +91,16 @@ def open_text(file: File, encoding: str) -> Iterator[IO[str]]:
         try:
             utf8 = encoding.lower() in ("utf-8", "utf8")
             buffered = io.BufferedReader(stream)  # type: ignore[type-var]
-            start = buffered.peek(4)
+            start = buffered.peek(512)
             if start.startswith(b"PK\3\4"):
                 raise InputError(
                     f"{file.url} is a zip archive or a workbook. End its name in .zip or .xlsx, "
                     'and leave events.format at "auto".'
+                )
+            for kind in (kind for mark, kind in _NOT_READ.items() if re.match(mark, start)):
+                raise InputError(
+                    f"{file.url} is {kind}, which cannot be read. Give its rows as files of CSV, "
+                    "JSON Lines or Parquet."
                 )
             # UTF-16 without a byte-order mark would pass as UTF-8 that is full of NULs.
             if utf8 and b"\0" in start[:2]:
@@ -107,7 +120,7 @@ def whole_lines(stream: IO[str], characters: int) -> str:
         return text
     last_line, rest = text.rfind("\n") + 1, stream.readline(LONGEST_LINE)
     if len(text) - last_line + len(rest) <= LONGEST_LINE:
-        return text + rest.removesuffix("\n") + "\n"
+        return text + (rest.removesuffix("\n") + "\n")
     while rest and not rest.endswith("\n"):
         rest = stream.readline(LONGEST_LINE)
     return f"{text[:last_line]}(a line of over {LONGEST_LINE} characters)\n"

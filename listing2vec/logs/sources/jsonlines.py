@@ -32,7 +32,8 @@ def json_chunks(stream: IO[str], url: str, wanted: Wanted) -> Iterator[Chunk]:
     while start.isspace() and (more := stream.readline(_FIRST_CHARACTERS)):
         start += more
     if start.lstrip().startswith(("[", "{\n")):
-        raise InputError(f"{url} is not JSON Lines. Write one object a line, as `jq -c` does.")
+        command = "jq -c '.[]'" if start.lstrip().startswith("[") else "jq -c ."
+        raise InputError(f"{url} is not JSON Lines. Write one object a line, as `{command}` does.")
     if _JOINT.search(start):
         blocks = _parted(start, stream, url)
     else:
