@@ -65,7 +65,7 @@ class Model:
         self.components = Components.open(stored.folder, self.base_folder)
         self.retriever = self.components.retriever()
         self.listings = self.components.listings
-        self.types = TypeSpace.open(stored.folder)
+        self.types = TypeSpace.of_version(stored.folder, self.base_folder, self.listings)
         self._too_rare = TooRare(self.base_folder, manifest.settings["train"]["min_count"])
 
     def __repr__(self) -> str:

@@ -50,6 +50,10 @@ def rollback(
     hold: Annotated[
         bool, typer.Option("--hold", help="Keep later runs from serving their versions.")
     ] = False,
+    keep_catalogue: Annotated[
+        bool,
+        typer.Option("--keep-catalogue", help="Go back in training only: keep today's listings."),
+    ] = False,
     release: Annotated[bool, typer.Option("--release", help="Only end a hold.")] = False,
     alias: options.Alias = None,
     store: options.StoreUrl = options.DEFAULT_STORE,
@@ -57,15 +61,20 @@ def rollback(
     """Serve an earlier version, or any version by name."""
     opened = _opened(store, alias)
     if release:
-        if version or hold:
-            raise InputError("--release only ends a hold. Give it without a version or --hold.")
+        if version or hold or keep_catalogue:
+            raise InputError("--release only ends a hold. Give it without a version or other flag.")
         was_held = opened.held()
         opened.release()
         print("The hold is over." if was_held else "The store was not on hold.")
         return
-    manifest = opened.rollback(version, hold=hold)
-    warn_if_doubtful(manifest)
+    from listing2vec.workflow.rollback import rollback
+
+    named = opened.manifest(version) if version else None
+    manifest = rollback(opened, version, hold=hold, keep_catalogue=keep_catalogue)
+    warn_if_doubtful(named or manifest)
     print(f"Version {manifest.version} is served{f' as {alias}' if alias else ''}.")
+    if keep_catalogue:
+        print(f"It has the training of {manifest.origin}, and today's catalogue.")
     if opened.held():
         print(f"Runs will not replace it until `{opened.command('rollback', '--release')}`.")
     else:
@@ -73,7 +82,17 @@ def rollback(
 
 
 def refresh(
-    listings: Annotated[str, typer.Option(metavar="FILE", help="The whole catalogue, as of now.")],
+    listings: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The whole catalogue, as of now.")
+    ] = None,
+    changes: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Only new or changed rows. `active = false` delists."),
+    ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Serve it even if the gate refuses it.")
+    ] = False,
+    alias: options.Alias = None,
     store: options.StoreUrl = options.DEFAULT_STORE,
     config: options.Config = None,
     overrides: options.Overrides = None,
@@ -83,8 +102,17 @@ def refresh(
     from listing2vec.core.settings import load_settings
     from listing2vec.workflow.refresh import refresh
 
-    settings = load_settings(config, overrides or [])
-    print(ending(refresh(store, listings, settings)))
+    if not (file := listings or changes) or (listings and changes):
+        raise InputError(
+            "Give either --listings with the whole catalogue, or --changes with the changed rows."
+        )
+    opened, settings = _opened(store, alias), load_settings(config, overrides or [])
+    outcome = refresh(store, file, settings, changes=bool(changes), force=force, alias=alias)
+    if (counts := outcome.version.manifest.changes) and not outcome.unchanged:
+        print(f"{counts.added:,} added, {counts.edited:,} edited, {counts.delisted:,} delisted.")
+    print(ending(outcome))
+    if alias is None and (others := opened.aliases()):
+        logger.info("Aliases are refreshed one by one, with --alias: %s.", ", ".join(others))
 
 
 def warn_if_doubtful(manifest: "Manifest") -> None:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from listing2vec.core import columns as c
+from listing2vec.core.arrays import Bools
 from listing2vec.core.attributes import ARROW_TYPES, Kind
 
 Ids: TypeAlias = Sequence[str] | pa.Array | pa.ChunkedArray
@@ -57,6 +58,16 @@ def aligned(catalogue: pa.Table, listing_ids: Ids) -> pa.Table:
 def codes(column: pa.ChunkedArray) -> NDArray[np.int32]:
     """Number a column's distinct values in order of appearance. Null becomes -1."""
     return np.asarray(column.combine_chunks().dictionary_encode().indices.fill_null(-1))
+
+
+def names_of_known(table: pa.Table, cells: Mapping[str, Bools]) -> pa.Array:
+    """For each row, the names of those of its marked cells that hold a value; null for none."""
+    known = np.zeros((len(table), len(cells)), bool)
+    for place, (name, marked) in enumerate(cells.items()):
+        known[:, place] = marked & np.asarray(table[name].is_valid())
+    names = pa.array(list(cells), pa.string()).take(np.nonzero(known)[1])
+    offsets = pa.array(np.append(0, np.cumsum(known.sum(axis=1))), pa.int32())
+    return pa.ListArray.from_arrays(offsets, names, mask=pa.array(~known.any(axis=1)))
 
 
 def _text(ids: Ids) -> pa.Array:

@@ -16,6 +16,8 @@ from listing2vec.logs.texts import Column, to_labels
 MISSING = 0
 NO_TYPE = -1
 _BUCKET_BITS = 32
+_OF_NO_TYPE = (1 << _BUCKET_BITS) - 1
+"""A bucket that no type has."""
 
 
 class Attribute(Record):
@@ -98,6 +100,17 @@ class TypeTree:
     def classify(self, buckets: Sequence[Ints]) -> Ints:
         """As `finest`, but an example without any attribute has `NO_TYPE`."""
         return np.where(described(buckets), self.finest(buckets), NO_TYPE)
+
+    def buckets_of(self, types: Ints, attributes: int) -> Ints:
+        """A row of buckets for each type, which `classify` turns back into that type."""
+        paths = np.full((len(self) + 1, attributes), _OF_NO_TYPE)
+        paths[NO_TYPE], depths = MISSING, [0]
+        for child, key in enumerate(self.keys.tolist(), 1):
+            parent, bucket = divmod(key, 1 << _BUCKET_BITS)
+            paths[child] = paths[parent]
+            paths[child, depths[parent]] = bucket
+            depths.append(depths[parent] + 1)
+        return paths[types]
 
     def names(self, root: str, attributes: Sequence[Attribute]) -> list[str]:
         """Each type as the path of buckets that leads to it, which outlasts its number."""

@@ -21,6 +21,13 @@ _PRICE_PER_GUEST = "price_per_guest"
 _QUANTILES = np.arange(1, 8) / 8  # eight buckets, as the paper has for prices
 
 
+def catalogue_columns(settings: Settings) -> list[str]:
+    """The columns that types need from the listings file."""
+    features = settings.features
+    averaged = [name.removeprefix(MEAN) for name in features.user_columns if name.startswith(MEAN)]
+    return list(dict.fromkeys([*features.listing_columns, *averaged]))
+
+
 class ListingColumns:
     """Attributes with a row for each of a version's listings. One that is missing is all null."""
 

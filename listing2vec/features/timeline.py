@@ -93,8 +93,9 @@ class Timeline:
     def _features(self, version: int) -> Features:
         if version not in self._opened:
             stored = self._store.fetch(self._versions[version].version)
-            components = Components.open(stored.folder, (stored.base or stored).folder)
-            self._opened[version] = Features(components.listings, TypeSpace.open(stored.folder))
+            folders = stored.folder, (stored.base or stored).folder
+            listings = Components.open(*folders).listings
+            self._opened[version] = Features(listings, TypeSpace.of_version(*folders, listings))
         return self._opened[version]
 
     def _profiles(self, features: Features, user_ids: pa.ChunkedArray) -> pa.Table:

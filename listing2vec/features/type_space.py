@@ -1,24 +1,29 @@
 """A version's type embeddings: how guests and listings get a type, and each type's vector."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
-from listing2vec.core.arrays import Floats, Ints, mapped
+from listing2vec.core.arrays import Floats, Ints, Layered, Rows, mapped
 from listing2vec.core.record import Record
 from listing2vec.features.buckets import Attribute, TypeTree
 from listing2vec.features.histories import Pairs
 from listing2vec.logs.batches import located
 from listing2vec.logs.numbers import to_numbers
 from listing2vec.logs.texts import Column
+from listing2vec.retrieval.listings import LayeredListings, Listings
 
 BOOKINGS = "bookings"
 MEAN = "mean_"
+RAW_PREFIX = "types_raw_"
+"""Of the files with the vectors as trained, which only the next training reads."""
 _SCHEME_FILE = "types.json"
+_TYPES_FILE = "types_of_listings.npy"
+_MEASURES_FILE = "types_measures.npy"
 
 
 class Scheme(Record):
@@ -50,7 +55,7 @@ class Scheme(Record):
         with located(f"Column {attribute.name}"):
             return column if attribute.edges is None else to_numbers(column, self.decimal)
 
-    def past(self, pairs: Pairs, booked: Ints, measures: Floats, size: int) -> dict[str, Floats]:
+    def past(self, pairs: Pairs, booked: Ints, measures: Rows, size: int) -> dict[str, Floats]:
         """What their earlier bookings say of guests at `size` moments. NaN for a new guest.
 
         `booked` has the row in `measures` of each pair's listing, or -1.
@@ -77,9 +82,9 @@ class TypeSpace:
     user_vectors: Floats
     listing_vectors: Floats
     """Unit vectors of one space, a row for each type of the tree."""
-    listing_types: Ints
+    listing_types: Rows
     """The type of each of the version's listings."""
-    measures: Floats
+    measures: Rows
     """A row for each of the version's listings, with the columns `scheme.averaged`."""
 
     @classmethod
@@ -93,8 +98,21 @@ class TypeSpace:
             listing_tree=TypeTree(mapped(folder / "types_listing_tree.npy")),
             user_vectors=mapped(folder / "types_user_vectors.npy"),
             listing_vectors=mapped(folder / "types_listing_vectors.npy"),
-            listing_types=mapped(folder / "types_of_listings.npy"),
-            measures=mapped(folder / "types_measures.npy"),
+            listing_types=mapped(folder / _TYPES_FILE),
+            measures=mapped(folder / _MEASURES_FILE),
+        )
+
+    @classmethod
+    def of_version(cls, folder: Path, base: Path, listings: Listings) -> Self | None:
+        """As `open`, also for a layer in `folder`, which has the types of its own listings."""
+        space = cls.open(base)
+        if space is None or not isinstance(listings, LayeredListings):
+            return space
+        types, measures = mapped(folder / _TYPES_FILE), mapped(folder / _MEASURES_FILE)
+        return replace(
+            space,
+            listing_types=Layered(space.listing_types[:], types, listings.slots),
+            measures=Layered(space.measures[:], measures, listings.slots),
         )
 
     def save(self, folder: Path) -> None:
@@ -103,5 +121,8 @@ class TypeSpace:
         np.save(folder / "types_listing_tree.npy", self.listing_tree.keys)
         np.save(folder / "types_user_vectors.npy", self.user_vectors)
         np.save(folder / "types_listing_vectors.npy", self.listing_vectors)
-        np.save(folder / "types_of_listings.npy", self.listing_types)
-        np.save(folder / "types_measures.npy", self.measures)
+        self.save_listings(folder)
+
+    def save_listings(self, folder: Path) -> None:
+        np.save(folder / _TYPES_FILE, self.listing_types[:])
+        np.save(folder / _MEASURES_FILE, self.measures[:])

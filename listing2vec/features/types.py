@@ -1,7 +1,6 @@
 """Training a version's user-type and listing-type embeddings on each guest's bookings."""
 
 import logging
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,15 +19,13 @@ from listing2vec.features.buckets import TypeTree, described
 from listing2vec.features.guests import Users
 from listing2vec.features.requests import RequestReader, Requests
 from listing2vec.features.schemes import ListingColumns, choose_scheme
-from listing2vec.features.type_space import MEAN, TypeSpace, from_bookings
+from listing2vec.features.type_space import RAW_PREFIX, TypeSpace, from_bookings
 from listing2vec.logs.database import connect
 from listing2vec.retrieval.listings import Listings
 from listing2vec.training.loop import train
 
 logger = logging.getLogger(__name__)
 
-_RAW_PREFIX = "types_raw_"
-"""Of the files with the vectors as trained, which only the next training reads."""
 _TRAINING = {
     "preset": "tuned",
     "dim": 32,
@@ -38,13 +35,6 @@ _TRAINING = {
     "device": "cpu",
     "threads": 1,  # the table is so small that threads would collide on every step
 }
-
-
-def catalogue_columns(settings: Settings) -> list[str]:
-    """The columns that types need from the listings file."""
-    features = settings.features
-    averaged = [name.removeprefix(MEAN) for name in features.user_columns if name.startswith(MEAN)]
-    return list(dict.fromkeys([*features.listing_columns, *averaged]))
 
 
 def profile_columns(settings: FeatureSettings) -> list[str]:
@@ -97,7 +87,7 @@ def train_types(
     tokens = np.column_stack([user_types, len(user_tree) + listing_types[requests.rows]])
     names = user_tree.names("user", scheme.user) + listing_tree.names("listing", scheme.listing)
     trained = _trained(requests, tokens, names, settings.train, previous)
-    trained.save(folder, _RAW_PREFIX)
+    trained.save(folder, RAW_PREFIX)
     vectors = np.zeros((len(names), trained.vectors.shape[1]), np.float32)
     vectors[rows_among(trained.listing_ids, names)] = unit(trained.vectors)
     counts = np.bincount(tokens[booked].ravel(), minlength=len(names))
@@ -125,20 +115,10 @@ def train_types(
     return None
 
 
-def carry_types(folder: Path, previous: Path, catalogue: pa.Table) -> None:
-    """Give a refreshed version the type embeddings of `previous`, for its own listings."""
-    if space := TypeSpace.open(previous):
-        columns = ListingColumns(Listings.open(folder), catalogue, space.scheme.decimal)
-        types = space.listing_tree.classify(columns.buckets(space.scheme)).astype(np.int32)
-        replace(space, listing_types=types, measures=columns.measures(space.scheme)).save(folder)
-    if raw := _raw_vectors(previous):
-        raw.save(folder, _RAW_PREFIX)
-
-
 def _raw_vectors(folder: Path | None) -> Embeddings | None:
-    if folder is None or not Embeddings.exist(folder, _RAW_PREFIX):
+    if folder is None or not Embeddings.exist(folder, RAW_PREFIX):
         return None
-    return Embeddings.open(folder, _RAW_PREFIX)
+    return Embeddings.open(folder, RAW_PREFIX)
 
 
 def _without_types(cause: str, remedy: str) -> None:

@@ -11,10 +11,11 @@ import pyarrow as pa
 
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Ints, pair_keys
+from listing2vec.core.catalogue import rows_among
 from listing2vec.core.cpus import usable_cpus
 from listing2vec.core.errors import InputError
 from listing2vec.core.settings import Settings
-from listing2vec.indexing.catalogues import with_changes, with_first_seen
+from listing2vec.indexing.catalogues import with_first_seen
 from listing2vec.indexing.rows import Redescribed
 from listing2vec.indexing.writing import counts_of
 from listing2vec.model import Model
@@ -30,16 +31,30 @@ from listing2vec.retrieval.listings import LayeredListings, Listings
 from listing2vec.retrieval.reranker import Reranker
 from listing2vec.retrieval.tables import RANKED_TABLE, Amendments, Table
 
+_LARGEST_SHARE = 0.25
+"""Each refresh writes the layer again, and queries scan its rows, so past this share of the base
+it is cheaper to write a full version."""
+_ALWAYS_SMALL = 20_000
+"""A layer of so few rows takes less time than any full version, with its index and its report."""
+
+
+def outgrows_a_layer(old: Listings, table: pa.Table) -> bool:
+    """Whether these rows, with the changes that `old` has already, are too many for a layer."""
+    base, rows = old, len(table)
+    if isinstance(old, LayeredListings):
+        base = old.base
+        rows += int((rows_among(old.layer.listing_ids, table[c.LISTING_ID]) < 0).sum())
+    return rows > max(_ALWAYS_SMALL, _LARGEST_SHARE * len(base))
+
 
 def write_changes(
-    folder: Path, previous: Model, changes: pa.Table, settings: Settings
+    folder: Path, previous: Model, table: pa.Table, settings: Settings
 ) -> RetrievalSummary:
-    """`changes` has the columns of the user's file, as `read_listings` gives them."""
+    """`table` has the changed listings' whole rows, as `with_changes` gives them."""
     folder.mkdir(parents=True, exist_ok=True)
     old, summary, kinds = previous.components, previous.manifest.retrieval, settings.listings.kinds
-    found = map(old.listings.row, changes[c.LISTING_ID].to_pylist())
+    found = map(old.listings.row, table[c.LISTING_ID].to_pylist())
     old_rows = np.array([-1 if row is None else row for row in found])
-    table = with_changes(old.listings, changes, kinds)
     if c.FIRST_SEEN not in old.listings.column_names:
         table = with_first_seen(table, old.listings, previous.as_of)
     fresh = Redescribed.of(table, kinds, old, old_rows, previous.as_of, settings.retrieval.new_days)

@@ -12,7 +12,7 @@ from listing2vec.core.arrays import Ints, Ragged, pair_keys
 from listing2vec.core.catalogue import rows_among
 from listing2vec.core.errors import InputError
 from listing2vec.core.settings import Settings
-from listing2vec.indexing.catalogues import with_first_seen, with_whole_file
+from listing2vec.indexing.catalogues import with_first_seen
 from listing2vec.indexing.rows import Redescribed
 from listing2vec.indexing.writing import write_version
 from listing2vec.model import Model
@@ -27,12 +27,11 @@ FINAL_VECTORS, TRIAL_VECTORS = "raw_", "trial_"
 
 
 def rebuild(
-    folder: Path, previous: Model, file: pa.Table, settings: Settings, *, device: str = "cpu"
+    folder: Path, previous: Model, table: pa.Table, settings: Settings, *, device: str = "cpu"
 ) -> RetrievalSummary:
-    """`file` has the columns of the listings file, as `read_listings` gives them."""
+    """`table` has a row for every listing of `previous`, as `with_whole_file` gives them."""
     folder.mkdir(parents=True, exist_ok=True)
     old, summary, kinds = previous.components, previous.manifest.retrieval, settings.listings.kinds
-    table = with_whole_file(old.listings, file, kinds)
     table = with_first_seen(joined(table, []), old.listings, previous.as_of)
     old_rows = rows_among(table[c.LISTING_ID], old.listings.listing_ids)
     rows = Redescribed.of(table, kinds, old, old_rows, previous.as_of, settings.retrieval.new_days)

@@ -10,7 +10,13 @@ import pyarrow.compute as pc
 
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Bools
-from listing2vec.core.catalogue import CATALOGUE_SCHEMA, aligned, catalogue_schema, rows_among
+from listing2vec.core.catalogue import (
+    CATALOGUE_SCHEMA,
+    aligned,
+    catalogue_schema,
+    names_of_known,
+    rows_among,
+)
 from listing2vec.core.errors import InputError, SettingsError
 from listing2vec.core.events import EventLog
 from listing2vec.core.settings import Settings
@@ -53,7 +59,7 @@ def read_catalogue(
     table = table.append_column(
         c.IN_CATALOGUE, pc.if_else(np.arange(len(table)) < listed, True, None)
     )
-    table = table.append_column(c.FROM_EVENTS, _names_of_known(table, from_events))
+    table = table.append_column(c.FROM_EVENTS, names_of_known(table, from_events))
     whole = pa.concat_tables([schema.empty_table(), table], promote_options="default")
     return whole.combine_chunks()
 
@@ -68,8 +74,8 @@ def read_listings(
 ) -> pa.Table:
     """A row per listing, with only those of our columns, and of `extra`, that the file has.
 
-    A file of `changes` may lack even the columns that `[listings.columns]` maps. `lengths` has the
-    length of each vector attribute, which is otherwise its commonest in the file.
+    A file of `changes` may have no rows, and lack the columns that `[listings.columns]` maps.
+    `lengths` has the length of each vector attribute, which is otherwise its commonest in the file.
     """
     table, _ = _read_file(location, settings, extra, changes)
     return with_even_vectors(table, location, lengths or {}).combine_chunks()
@@ -110,7 +116,10 @@ def _read_file(
             for batch in batches:
                 require(header if batch.keyed else batch.header, required, mapping, "listings")
             table = _converted(batches, texts, attributes, location)
-    return _one_row_each(_with_ids(table, location), location), header
+    listings = _with_ids(table, location)
+    if not len(listings) and (len(table) or not changes):
+        raise InputError(f"{location} has no listings. Export it again, or leave out --listings.")
+    return _one_row_each(listings, location), header
 
 
 def _plain_changes(
@@ -161,8 +170,6 @@ def _with_ids(table: pa.Table, location: str) -> pa.Table:
     if (long := overlong(table[c.LISTING_ID].combine_chunks())).any():
         logger.warning("%s: Skipped %d row(s) with an %s.", location, long.sum(), LONG_ID)
         table = table.filter(~long)
-    if not len(table):
-        raise InputError(f"{location} has no listings. Export it again, or leave out --listings.")
     return table
 
 
@@ -212,16 +219,6 @@ def _supplied(table: pa.Table, carried: pa.Table) -> tuple[pa.Table, dict[str, B
     return table, {
         name: rows >= (listed if name in own else 0) for name in carried.column_names[1:]
     }
-
-
-def _names_of_known(table: pa.Table, cells: Mapping[str, Bools]) -> pa.Array:
-    """For each row, the names of those of its marked cells that hold a value; null for none."""
-    known = np.zeros((len(table), len(cells)), bool)
-    for place, (name, marked) in enumerate(cells.items()):
-        known[:, place] = marked & np.asarray(table[name].is_valid())
-    names = pa.array(list(cells), pa.string()).take(np.nonzero(known)[1])
-    offsets = pa.array(np.append(0, np.cumsum(known.sum(axis=1))), pa.int32())
-    return pa.ListArray.from_arrays(offsets, names, mask=pa.array(~known.any(axis=1)))
 
 
 def _carried_by(events: EventLog, names: Sequence[str], settings: Settings) -> pa.Table:

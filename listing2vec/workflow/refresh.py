@@ -1,78 +1,110 @@
-"""Publishing the served version's training again, with a newer catalogue."""
+"""Serving new, edited and delisted listings with the training that is served already."""
 
-import time
-from pathlib import Path
+import logging
+from typing import Any
 
-from listing2vec.core.settings import Settings, checked
-from listing2vec.evaluation.drift import neighbours_kept
-from listing2vec.features.types import carry_types, catalogue_columns
-from listing2vec.indexing.rebuild import rebuild
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from listing2vec.core import columns as c
+from listing2vec.core.errors import InputError
+from listing2vec.core.settings import Settings
+from listing2vec.features.schemes import catalogue_columns
+from listing2vec.indexing.edit_log import EditLog
+from listing2vec.indexing.merging import with_changes, with_whole_file
 from listing2vec.logs.catalogue import read_listings
 from listing2vec.model import Model
-from listing2vec.report import write_report
-from listing2vec.retrieval.components import Components
-from listing2vec.store.manifest import Manifest
-from listing2vec.store.store import Store
-from listing2vec.store.versions import StoredVersion
-from listing2vec.training.device import choose_device
+from listing2vec.store.history import History
+from listing2vec.store.store import PointerMoved, Store
 from listing2vec.workflow.job import digest, stamps
 from listing2vec.workflow.outcome import Outcome, conclude
-from listing2vec.workflow.workspace import Workspace
+from listing2vec.workflow.revision import Revision, revision_settings
+
+logger = logging.getLogger(__name__)
+
+_TRIES = 5
+"""A try fails only if a rollback, or a writer on another machine, moved the pointer meanwhile."""
 
 
-def refresh(location: str, listings: str, given: Settings) -> Outcome:
-    """Serve new, changed and delisted listings.
+def refresh(
+    location: str,
+    listings: str,
+    given: Settings,
+    *,
+    changes: bool = False,
+    force: bool = False,
+    alias: str | None = None,
+) -> Outcome:
+    """Serve the catalogue in `listings`, or with `changes`, only those rows of it.
 
     The served version's settings apply, except for those that `given` sets. A hold does not
-    stop a refresh, since the training stays the one that the operator chose.
+    stop a refresh, since the training stays the one that the operator chose. May raise
+    `RefusedRun`, unless `force` overrides the gate.
     """
-    store = Store(location)
+    store = Store(location, alias)
     store.manifest()  # before the lock, which would create a mistyped store
-    with store.lock():
-        served = store.fetch()
-        settings = _inherited(served.manifest, given)
-        origin = served.manifest.refreshed_from or served.name
-        fingerprint = digest(origin, stamps([listings]), settings.model_dump(mode="json"))
-        if fingerprint == served.manifest.fingerprint:
-            return conclude(store, served.name, settings, unchanged=True)
+    for _ in range(_TRIES - 1):
+        try:
+            return _refresh(store, listings, given, changes, force)
+        except PointerMoved:
+            logger.info("What is served has changed meanwhile, so the refresh starts again.")
+    return _refresh(store, listings, given, changes, force)
 
-        # A folder of its own, so that an interrupted run can still resume.
-        workspace = Workspace(store, settings.run, "refresh")
-        with workspace.opened(fingerprint) as journal:
-            draft = workspace.emptied("draft")
-            manifest = _rebuilt(draft, served, listings, settings).model_copy(
-                update={
-                    "fingerprint": fingerprint,
-                    "warnings": list(journal.warnings),
-                }
-            )
-            write_report(draft, manifest, [v.manifest for v in store.versions()])
-            store.publish(draft, manifest, serve=True)
+
+def _refresh(store: Store, listings: str, given: Settings, changes: bool, force: bool) -> Outcome:
+    with store.lock("refresh") as history:
+        served = Model(store.fetch(history.current))
+        settings = revision_settings(served.manifest, given)
+        recorded = _recorded(served, settings, changes)
+        fingerprint = digest(served.manifest.origin, stamps([listings]), recorded, changes)
+        # A run under way may have read other values, and carries over only what is published.
+        if fingerprint == served.manifest.fingerprint and not store.pointer.runs().started:
+            return conclude(store, served.version, settings, unchanged=True)
+
+        with Revision.opened(store, served, settings) as revision:
+            extra, lengths = catalogue_columns(settings), served.vector_lengths
+            file = read_listings(listings, settings, extra=extra, changes=changes, lengths=lengths)
+            if not len(file):
+                return conclude(store, served.version, settings, unchanged=True)
+            if changes:
+                _check_changes(listings, file, served)
+                _write_changes(revision, file, history)
+            else:
+                kinds = settings.listings.kinds
+                revision.replace(with_whole_file(served.listings, file, kinds), file)
+            manifest = revision.publish(fingerprint=fingerprint, settings=recorded)
+        if not manifest.verdict.refused:
+            store.serve(manifest.version)
         return conclude(store, manifest.version, settings, unchanged=False)
 
 
-def _inherited(served: Manifest, given: Settings) -> Settings:
-    changes = given.model_dump(mode="json", exclude_unset=True, exclude={"train"})
-    merged = {}
-    for section, known in given.model_dump().items():
-        # `run` belongs to the machine that trained, and another release may have had other keys.
-        earlier = {} if section == "run" else served.settings.get(section, {})
-        merged[section] = {k: v for k, v in earlier.items() if k in known} | changes.get(
-            section, {}
+def _write_changes(revision: Revision, file: pa.Table, history: History) -> None:
+    served, kinds = revision.previous, revision.settings.listings.kinds
+    revision.change(with_changes(served.listings, file, kinds), file)
+    log = EditLog.of_served(served.folder, history)
+    log.with_changes(file, history.position + 1).save(revision.folder)
+
+
+def _check_changes(location: str, file: pa.Table, served: Model) -> None:
+    """Catch a misspelt header or id, which would otherwise change nothing without a word."""
+    if file.column_names == [c.LISTING_ID]:
+        raise InputError(
+            f"{location} has no column that a listing has, so it changes nothing. Beside the id, "
+            f"give any of: {', '.join([c.ACTIVE, *served.attributes])}."
         )
-    return checked(Settings, merged)
+    if c.ACTIVE in file.column_names:
+        delisted = file.filter(pc.equal(file[c.ACTIVE], False))[c.LISTING_ID]
+        if unknown := [one for one in delisted.to_pylist() if one not in served]:
+            logger.warning(
+                "%s delists %s id(s) that the catalogue does not have, such as %r.",
+                *(location, f"{len(unknown):,}", unknown[0]),
+            )
 
 
-def _rebuilt(draft: Path, served: StoredVersion, listings: str, settings: Settings) -> Manifest:
-    started = time.monotonic()
-    catalogue = read_listings(listings, settings, extra=catalogue_columns(settings))
-    device, previous = choose_device(settings.train), Model(served)
-    retrieval = rebuild(draft, previous, catalogue, settings, device=device)
-    carry_types(draft, served.folder, catalogue)
-    return served.manifest.refreshed(
-        layer=False,
-        settings=settings.model_dump(mode="json"),
-        retrieval=retrieval,
-        neighbours_kept=neighbours_kept(Components.open(draft).retriever(), previous.retriever),
-        timings={"refresh": round(time.monotonic() - started, 3)},
-    )
+def _recorded(served: Model, settings: Settings, changes: bool) -> dict[str, Any]:
+    """The settings that later refreshes inherit. Those given for a file of changes end with it."""
+    earlier, now = served.manifest.settings, settings.model_dump(mode="json")
+    if not changes:
+        return now | {"train": earlier["train"]}
+    declared = {"attributes": now["listings"]["attributes"]}
+    return earlier | {"listings": earlier.get("listings", {}) | declared}

@@ -13,8 +13,9 @@ from listing2vec.core.progress import progress
 from listing2vec.core.settings import Settings
 from listing2vec.model import Model
 from listing2vec.store.history import History
-from listing2vec.store.store import Carry, PointerMoved, Store
+from listing2vec.store.store import PointerMoved, Store
 from listing2vec.store.versions import VersionInfo
+from listing2vec.workflow.carry import carry_refreshes
 from listing2vec.workflow.job import Job, digest
 from listing2vec.workflow.latest_run import failure_noted, noted
 from listing2vec.workflow.outcome import Outcome, conclude, warn_if_stale
@@ -27,13 +28,8 @@ Perform = Callable[[str, Callable[[], None]], None]
 """Calls a stage, given its name. The flow passes one that makes it a Prefect task."""
 
 
-def run(
-    job: Job, perform: Perform = lambda name, stage: stage(), carry: Carry | None = None
-) -> Outcome:
-    """Publish a version of the job's input, unless the store has one. May raise `RefusedRun`.
-
-    `carry` lays over the version the refreshes that were served since its run began.
-    """
+def run(job: Job, perform: Perform = lambda name, stage: stage()) -> Outcome:
+    """Publish a version of the job's input, unless the store has one. May raise `RefusedRun`."""
     with failure_noted(job):
         settings = job.read_settings()
         fingerprint = job.fingerprint(settings)
@@ -42,7 +38,7 @@ def run(
         workspace = Workspace(store, settings.run)
         if same := _same_version(store, history, fingerprint, job):
             workspace.remove()
-            _reuse(same, store, job, settings, carry)
+            _reuse(same, store, job, settings)
             return note(conclude(store, same.name, settings, unchanged=True))
 
         served = _served(store, history)
@@ -56,7 +52,7 @@ def run(
             elif served and served.version != journal.compared_with:
                 served = Model(store.fetch(journal.compared_with))
             store.pointer.note_runs(compared_with=journal.compared_with)
-            state = Run(job, settings, fingerprint, store, served, workspace, journal, carry)
+            state = Run(job, settings, fingerprint, store, served, workspace, journal)
             name = _perform_stages(state, perform)
         return note(conclude(store, name, settings, unchanged=False))
 
@@ -124,9 +120,7 @@ def _same_version(store: Store, history: History, fingerprint: str, job: Job) ->
     return None
 
 
-def _reuse(
-    version: VersionInfo, store: Store, job: Job, settings: Settings, carry: Carry | None
-) -> None:
+def _reuse(version: VersionInfo, store: Store, job: Job, settings: Settings) -> None:
     """Serve the version if only a hold, --no-serve or a kill kept its own run from doing so."""
     logger.info("The input and settings are unchanged since %s: skipping the work.", version.name)
     if not job.until:
@@ -134,9 +128,11 @@ def _reuse(
     nothing_served = store.current() is None
     waiting = version.status == "unserved" or (version.status == "superseded" and nothing_served)
     if waiting and not (job.no_serve or store.held()):
-        since = None if nothing_served or job.force else version.manifest.pointer_position
+        since = None if nothing_served else version.manifest.pointer_position
+        if job.force and since is not None:  # It overrides a rollback, and still keeps refreshes.
+            since = max(since, store.history().last_change)
         try:
-            store.serve(version.name, since=since, carry=carry)
+            store.serve(version.name, since=since, carry=carry_refreshes)
         except PointerMoved as moved:
             logger.warning("%s", moved)
 

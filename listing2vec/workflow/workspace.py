@@ -17,7 +17,7 @@ from listing2vec.evaluation.evaluate import Assessment
 from listing2vec.retrieval.blend import RetrievalSummary
 from listing2vec.store.manifest import Manifest
 from listing2vec.store.store import Store
-from listing2vec.workflow.job import digest
+from listing2vec.workflow.working import warnings_into, working_folder
 
 logger = logging.getLogger(__name__)
 
@@ -54,11 +54,8 @@ class Journal(BaseModel):
 class Workspace:
     """Used under the store's lock. Its files hold visitor ids, so only the owner may enter."""
 
-    def __init__(self, store: Store, settings: RunSettings, purpose: str = "run") -> None:
-        self.folder = store.home / f".{purpose}"
-        if settings.work_folder:
-            name = f"listing2vec-{purpose}-{digest(str(store.home.resolve()))[:12]}"
-            self.folder = settings.work_folder.expanduser().absolute() / name
+    def __init__(self, store: Store, settings: RunSettings) -> None:
+        self.folder = working_folder(store, settings, "run")
 
     @contextmanager
     def opened(self, key: str) -> Iterator[Journal]:
@@ -69,7 +66,7 @@ class Workspace:
             journal = Journal(key=key)
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with _warnings_into(journal.warnings):
+            with warnings_into(journal.warnings):
                 yield journal
         except Exception as error:
             if not is_transient(error):
@@ -134,23 +131,3 @@ class Workspace:
         path = self.folder / name
         stat = path.stat() if path.exists() else None
         return stat is not None and (stat.st_size, stat.st_mtime_ns) == (file.size, file.modified)
-
-
-class _Collector(logging.Handler):
-    def __init__(self, messages: list[str]) -> None:
-        super().__init__(logging.WARNING)
-        self._messages = messages
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.getMessage() not in self._messages:
-            self._messages.append(record.getMessage())
-
-
-@contextmanager
-def _warnings_into(messages: list[str]) -> Iterator[None]:
-    logger, collector = logging.getLogger("listing2vec"), _Collector(messages)
-    logger.addHandler(collector)
-    try:
-        yield
-    finally:
-        logger.removeHandler(collector)

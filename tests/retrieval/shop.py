@@ -8,6 +8,7 @@ from listing2vec.core.catalogue import catalogue_schema
 from listing2vec.core.settings import load_settings
 from listing2vec.evaluation.evaluate import evaluate
 from listing2vec.indexing.changes import write_changes
+from listing2vec.indexing.merging import with_changes
 from listing2vec.store.store import Store
 from tests.stores import embeddings_of, publish, sessions_of
 
@@ -88,7 +89,8 @@ def changed(store, changes, folder):
     """Publish a layer with these partial records over the served version, and load it."""
     before = listing2vec.load(store)
     names = list(dict.fromkeys(name for one in changes for name in one))
-    retrieval = write_changes(folder, before, table_of(changes).select(names), SETTINGS)
+    rows = with_changes(before.listings, table_of(changes).select(names), SETTINGS.listings.kinds)
+    retrieval = write_changes(folder, before, rows, SETTINGS)
     Store(store).publish(
         folder, before.manifest.refreshed(layer=True, retrieval=retrieval), serve=True
     )

@@ -6,6 +6,7 @@ from listing2vec.core.arrays import unit
 from listing2vec.core.catalogue import catalogue_of
 from listing2vec.core.errors import InputError, TrainingError
 from listing2vec.core.settings import load_settings
+from listing2vec.indexing.merging import with_whole_file
 from listing2vec.indexing.rebuild import rebuild
 from listing2vec.store.store import Store
 from tests.stores import marketplace, publish
@@ -109,6 +110,7 @@ def test_a_new_catalogue_keeps_trained_vectors_and_scores(tmp_path):
     old = listing2vec.load(tmp_path)
     moved, _, *rest = world["catalogue"]
     catalogue = catalogue_of([*rest[::-1], moved | {"market": "A"}, place("new", market="M2")])
+    catalogue = with_whole_file(old.listings, catalogue, old.listings.kinds)
     retrieval = rebuild(tmp_path / "new", old, catalogue, load_settings())
     manifest = old.manifest.refreshed(layer=False, retrieval=retrieval)
     Store(tmp_path).publish(tmp_path / "new", manifest, serve=True)
@@ -123,4 +125,4 @@ def test_a_new_catalogue_keeps_trained_vectors_and_scores(tmp_path):
         assert [one.score for one in found] == pytest.approx([n.score for n in before], abs=1e-5)
 
     with pytest.raises(InputError, match="whole catalogue"):
-        rebuild(tmp_path / "delta", old, catalogue_of(rest[:5]), load_settings())
+        with_whole_file(old.listings, catalogue_of(rest[:5]), old.listings.kinds)

@@ -8,6 +8,7 @@ import pytest
 
 import listing2vec
 from listing2vec.content.tokens import words
+from listing2vec.indexing.merging import with_whole_file
 from listing2vec.indexing.rebuild import rebuild
 from listing2vec.store.store import Store
 from tests.retrieval.shop import (
@@ -140,7 +141,9 @@ def test_changes_add_edit_and_delist_and_later_layers_keep_them(shop, copy_shop,
 def test_a_whole_catalogue_that_is_unchanged_changes_no_answer(shop, copy_shop, tmp_path):
     store = Store(copy_shop())
     file = table_of(records()[::-1]).drop_columns(["in_catalogue", "from_events"])
-    retrieval = rebuild(tmp_path, shop, file, SETTINGS)
+    retrieval = rebuild(
+        tmp_path, shop, with_whole_file(shop.listings, file, shop.listings.kinds), SETTINGS
+    )
     store.publish(tmp_path, shop.manifest.refreshed(layer=False, retrieval=retrieval), serve=True)
     model = listing2vec.load(store.location)
     assert retrieval == shop.manifest.retrieval

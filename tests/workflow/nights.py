@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from uuid import uuid4
 
+import listing2vec
 from listing2vec.simulator import Simulation, simulate
 from listing2vec.store.store import Store
 from listing2vec.workflow.job import Job
+from tests.cli.commands import cli
 
 END = datetime(2026, 3, 11, tzinfo=UTC)
 QUICK = ["train.dim=32", "train.epochs=3", "train.threads=1", "run.stale_hours=1e9"]
@@ -24,6 +27,17 @@ def interrupt_at(fatal):
         if name == fatal:
             raise KeyboardInterrupt
         stage()
+
+    return perform
+
+
+def after(stage_name, act):
+    """A way of performing stages that acts once one of them has finished."""
+
+    def perform(name, stage):
+        stage()
+        if name == stage_name:
+            act()
 
     return perform
 
@@ -55,6 +69,18 @@ class Site:
         sets = [word for setting in [*QUICK, *overrides] for word in ("--set", setting)]
         files = [str(self.files.events), "--listings", str(self.files.listings)]
         return [*files, "--store", self.store.location, *sets]
+
+    def model(self, name=None):
+        return listing2vec.load(self.store.location, name)
+
+    def command(self, *words):
+        return cli(*words, "--store", self.store.location)
+
+    def change(self, text, *options):
+        """`refresh --changes` with this text as its file."""
+        file = self.files.listings.with_name(f"changes-{uuid4()}.csv")
+        file.write_text(text, encoding="utf-8")
+        return self.command("refresh", "--changes", file, *options)
 
     def statuses(self):
         return [version.status for version in self.store.versions()]

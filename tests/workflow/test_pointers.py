@@ -9,35 +9,14 @@ import pytest
 import listing2vec
 from benchmarks.servers import republish
 from listing2vec.core.errors import InputError, StoreError
-from listing2vec.core.settings.store import StoreSettings
 from listing2vec.store.store import PointerMoved
 from listing2vec.workflow.outcome import RefusedRun
 from listing2vec.workflow.run import run
 from tests.cli.commands import cli
 from tests.store.bucket import serving_bucket
-from tests.workflow.nights import IMPOSSIBLE_GATE, Recorder, interrupt_at
+from tests.workflow.nights import IMPOSSIBLE_GATE, Recorder, after, interrupt_at
 
 pytestmark = pytest.mark.usefixtures("without_report")
-
-
-def after(stage_name, act):
-    def perform(name, stage):
-        stage()
-        if name == stage_name:
-            act()
-
-    return perform
-
-
-def refresh_by_hand(store, name=None, *, serve=True):
-    """A whole copy of a version, as a refresh that changes nothing would publish it."""
-    with store.lock("refresh"):
-        original = store.fetch(name)
-        manifest = store.publish(
-            original.folder, original.manifest.refreshed(layer=False), serve=serve
-        )
-        store.prune(StoreSettings(keep_refreshes=1))
-    return manifest
 
 
 def test_a_rollback_during_a_run_stands_until_new_input(site):
@@ -49,26 +28,6 @@ def test_a_rollback_during_a_run_stands_until_new_input(site):
     assert (repeated.unchanged, repeated.version.status) == (True, "unserved")
     assert site.store.current() == first
     assert run(site.job("train.seed=2")).version.status == "served"
-
-
-def test_refreshes_neither_restart_nor_stop_a_run_and_are_carried_over(site):
-    carried = []
-
-    def carry(store, manifest, served):
-        carried.append((site.store.fetch(manifest.compared_with).name, served))
-        return refresh_by_hand(store, manifest.version, serve=False)
-
-    run(site.job())
-    began_with = refresh_by_hand(site.store).version
-    with pytest.raises(KeyboardInterrupt):
-        run(site.job("train.seed=1"), interrupt_at("train"))
-    last = [refresh_by_hand(site.store) for _ in range(3)][-1].version
-    outcome = run(site.job("train.seed=1"), stages := Recorder(), carry)
-    assert stages[0] == "train"
-    assert carried == [(began_with, last)]
-    assert outcome.served_as == site.store.current()
-    assert site.store.manifest().origin == outcome.version.name
-    assert run(site.job("train.seed=1")).served_as == outcome.served_as
 
 
 def test_a_cut_working_file_makes_its_stage_run_again(site):

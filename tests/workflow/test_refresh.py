@@ -5,6 +5,7 @@ import pytest
 import listing2vec
 from listing2vec.core.errors import InputError
 from listing2vec.core.settings import Settings
+from listing2vec.training import device
 from listing2vec.workflow.refresh import refresh
 from listing2vec.workflow.run import run
 
@@ -50,3 +51,51 @@ def test_a_catalogue_that_was_cut_short_delists_nothing(site, tmp_path):
     with pytest.raises(InputError, match="whole catalogue"):
         refresh(site.store.location, str(tmp_path / "cut.csv"), Settings())
     assert site.statuses() == ["served"]
+
+
+@pytest.mark.usefixtures("without_report")
+def test_markets_that_came_from_the_events_survive_every_refresh(site):
+    catalogue, events = pd.read_csv(site.files.listings), pd.read_parquet(site.files.events)
+    events["market"] = events["listing_id"].map(catalogue.set_index("listing_id")["market"])
+    events.to_parquet(site.files.events)
+    catalogue.drop(columns="market").head(150).to_csv(site.files.listings, index=False)
+    first = run(site.job()).version.name
+    columns = ["listing_id", "market", "active", "from_events"]
+
+    def markets():
+        return site.model().listings.table.select(columns).sort_by("listing_id")
+
+    before = markets()
+    assert before["market"].null_count < 20
+    site.change("listing_id,price\nL000001,7\n")
+    assert markets() == before
+    assert site.command("refresh", "--listings", site.files.listings).status == 0
+    assert markets() == before
+    site.change("listing_id,price\nL000002,7\n")
+    assert site.command("rollback", first, "--keep-catalogue").status == 0
+    assert markets() == before
+
+
+def test_refresh_obeys_the_device(serving_site, monkeypatch):
+    site, looked = serving_site, []
+
+    def find_gpu():
+        looked.append(True)
+        raise device.NoGpu("there is none")
+
+    def looks_for_a_gpu(*options):
+        looked.clear()
+        site.files.listings.touch()
+        assert site.command("refresh", "--listings", site.files.listings, *options).status == 0
+        return bool(looked)
+
+    monkeypatch.setattr(device, "find_gpu", find_gpu)
+    assert looks_for_a_gpu()
+    assert not looks_for_a_gpu("--set", "train.device=cpu")
+    for trained_on, expected in [("cpu", False), ("cuda", True)]:
+        stored = site.store.fetch()
+        settings = stored.manifest.settings
+        settings["train"]["device"] = trained_on
+        manifest = stored.manifest.refreshed(layer=False, settings=settings)
+        site.store.publish(stored.folder, manifest, serve=True)
+        assert looks_for_a_gpu() is expected

@@ -9,6 +9,7 @@ from listing2vec.evaluation.gate import judge
 from listing2vec.report import write_report
 from listing2vec.retrieval.components import Components
 from listing2vec.store.manifest import Manifest, version_name
+from listing2vec.workflow.carry import carry_refreshes
 from listing2vec.workflow.stages.state import Run
 
 logger = logging.getLogger(__name__)
@@ -53,7 +54,7 @@ def publish(run: Run) -> None:
     store = run.store
     manifest = run.journal.manifest = store.publish(run.draft, _manifest(run), serve=False)
     if not (manifest.backfill or manifest.no_serve or manifest.verdict.refused or store.held()):
-        store.serve(manifest.version, since=manifest.pointer_position, carry=run.carry)
+        store.serve(manifest.version, since=manifest.pointer_position, carry=carry_refreshes)
 
 
 def _manifest(run: Run) -> Manifest:

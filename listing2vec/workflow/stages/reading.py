@@ -2,11 +2,14 @@
 
 import logging
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
-from listing2vec.features.types import catalogue_columns
+from listing2vec.features.schemes import catalogue_columns
+from listing2vec.indexing.differences import relisted
 from listing2vec.logs.catalogue import read_catalogue, warn_if_mismatched
 from listing2vec.logs.events import read_events
+from listing2vec.model import Model
 from listing2vec.sessions.build import build_sessions
 from listing2vec.sessions.engines.spark import check_spark
 from listing2vec.sessions.lines import read_session_files
@@ -32,6 +35,8 @@ def read(run: Run) -> None:
     extra = catalogue_columns(settings)
     catalogue = read_catalogue(job.listings, settings, run.journal.events, extra=extra)
     pq.write_table(catalogue, run.path("catalogue.parquet"))
+    if run.rival and run.rival.manifest.refreshed_from:
+        _warn_of_relisted(run.rival, catalogue)
     if run.backfill and not (job.until or job.backfill):
         logger.warning(
             "These events end before those of the served version. If logs are missing, add "
@@ -57,3 +62,12 @@ def sessions(run: Run) -> None:
         )
     if run.job.listings:
         warn_if_mismatched(run.job.listings, run.catalogue(), run.sessions().listing_ids)
+
+
+def _warn_of_relisted(served: Model, catalogue: pa.Table) -> None:
+    if back := relisted(served.listings, catalogue):
+        logger.warning(
+            "The catalogue brings back %s listing(s) that version %s has delisted, such as %r. If "
+            "it was exported before they were, give those changes to `refresh --changes` again.",
+            *(f"{len(back):,}", served.version, back[0]),
+        )

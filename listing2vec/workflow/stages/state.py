@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from listing2vec.core.sessions import Sessions
 from listing2vec.core.settings import Settings
 from listing2vec.model import Model
-from listing2vec.store.store import Carry, Store
+from listing2vec.store.store import Store
 from listing2vec.workflow.job import Job
 from listing2vec.workflow.workspace import Journal, Workspace
 
@@ -26,7 +26,6 @@ class Run:
     """What was served when the run began: under an alias, that alias's version."""
     workspace: Workspace
     journal: Journal
-    carry: Carry | None = None
 
     @property
     def cutoff(self) -> datetime | None:

@@ -1,0 +1,157 @@
+"""`refresh --changes`, as its user calls it."""
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+
+import listing2vec
+from listing2vec.indexing import changes
+from listing2vec.store.store import Store
+from tests.cli.commands import cli, process
+
+QUERY = "L000001"
+
+
+def ids(neighbours):
+    return [one.listing_id for one in neighbours]
+
+
+def twin_of(site, listing_id, name):
+    """The listing's line of the catalogue under another id, with the header."""
+    catalogue = pd.read_csv(site.files.listings).set_index("listing_id")
+    return catalogue.loc[[listing_id]].rename({listing_id: name}).to_csv()
+
+
+def type_of(model, listing_id):
+    row = model.listings.row(listing_id)
+    return model.types.listing_types[row], model.types.measures[row].tolist()
+
+
+def test_changes_add_edit_and_delist(serving_site):
+    site, before = serving_site, serving_site.model()
+    first = before.similar(QUERY)[0].listing_id
+    assert site.change(twin_of(site, QUERY, "new")).out.startswith("1 added, 0 edited, 0 del")
+    result = site.change(f"listing_id,price,active\n{QUERY},1234,\n{first},,false\n")
+    assert result.out.startswith("0 added, 1 edited, 1 delisted.\n")
+
+    model = site.model()
+    assert (model.manifest.base, model.manifest.refreshed_from) == (before.version,) * 2
+    assert model.listing(QUERY) == before.listing(QUERY) | {"price": 1234}
+    assert len(model.similar("new")) == 12
+    returned = ids(model.similar(QUERY, k=200))
+    assert ("new" in returned, first in returned) == (True, False)
+    assert site.change(f"listing_id,active\n{first},true\n").out.startswith("1 added")
+    assert first in ids(site.model().similar(QUERY))
+
+    site.command("report", "--out", page := site.store.home.parent / "report.html")
+    assert "<b>1</b> added, <b>0</b> edited" in " ".join(page.read_text().split())
+
+
+def test_types_features_and_exports_know_the_changes(serving_site, tmp_path):
+    site, before = serving_site, serving_site.model()
+    site.change(twin_of(site, QUERY, "new"))
+    retitled = "".join(f"{one},Retitled\n" for one in before.listing_ids)
+    site.change(f"listing_id,title\n{retitled}")
+    model = site.model()
+    assert len(set(before.types.listing_types)) > 5
+    assert type_of(model, "new") == type_of(before, QUERY)
+    for one in before.listing_ids:  # The columns that the file lacks still count.
+        assert type_of(model, one) == type_of(before, one)
+    site.change(f"listing_id,price\n{QUERY},9999\n")
+    assert type_of(site.model(), QUERY)[1][0] == 9999
+
+    booking = {"listing_id": "new", "event": "book", "timestamp": "2026-03-01T10:00:00Z"}
+    row = model.features([booking], ["new"], at="2026-03-02T10:00:00Z").iloc[0]
+    assert row["emb_book_sim"] == pytest.approx(1, abs=1e-5)
+    assert -1 <= row["user_type_listing_type_sim"] <= 1
+    for kind in ("vectors", "neighbours"):
+        assert site.command("export", kind, "--out", tmp_path / f"{kind}.parquet").status == 0
+        assert "new" in pq.read_table(tmp_path / f"{kind}.parquet")["listing_id"].to_pylist()
+    events = [site.files.events, "--version", model.version, "--out", tmp_path / "f.parquet"]
+    assert site.command("export", "features", *events).status == 0
+    assert pd.read_parquet(tmp_path / "f.parquet")["user_type_listing_type_sim"].notna().any()
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "said"),
+    [
+        ("listing_id,price\n", 0, "nothing to do"),
+        (f"listing_id,activ\n{QUERY},false\n", 2, "give any of: active, market"),
+        ("id_of_it,price\nA,1\n", 2, "listing_id"),
+        (f"listing_id,price\n{QUERY},1\n{QUERY},2\n", 2, "Keep one row"),
+    ],
+)
+def test_a_file_that_changes_nothing_says_why(serving_site, text, status, said):
+    result = serving_site.change(text)
+    assert (result.status, serving_site.statuses()) == (status, ["served"])
+    assert said in result.out + result.err
+
+
+def test_mistakes_of_usage_are_named(serving_site):
+    site, file = serving_site, serving_site.files.listings
+    for options in [[], ["--listings", file, "--changes", file]]:
+        assert "Give either" in site.command("refresh", *options).err
+    assert "no alias" in site.command("refresh", "--changes", file, "--alias", "b").err
+    assert "such as 'l1'" in site.change("listing_id,active\nl1,false\n").err
+
+
+def test_settings_given_for_one_file_end_with_it(serving_site):
+    site = serving_site
+    site.change(f"listing_id,rate\n{QUERY},7\n", "--set", "listings.columns.price=rate")
+    site.change(f"listing_id,price,pets\n{QUERY},8,yes\n", "--set", "listings.attributes.pets=flag")
+    site.change("listing_id,pets\nL000002,yes\n")
+    model = site.model()
+    assert model.listing(QUERY)["price"] == 8
+    assert ids(model.similar("L000002", same_market=False, where={"pets": True})) == [QUERY]
+    other_kind = site.change("listing_id,pets\nA,1\n", "--set", "listings.attributes.pets=label")
+    assert "change an attribute's kind" in other_kind.err
+
+
+def test_a_layer_that_grows_large_becomes_a_full_version(serving_site, monkeypatch):
+    site, before = serving_site, serving_site.model()
+    monkeypatch.setattr(changes, "_ALWAYS_SMALL", 0)
+    bases = []
+    for first in (0, 0, 30, 60):
+        site.change("listing_id,price\n" + "".join(f"L{first + n:06},5\n" for n in range(30)))
+        bases.append(site.store.manifest().base)
+    model = site.model()
+    assert bases == [before.version, before.version, None, model.manifest.compared_with]
+    assert (model.listings.numbers("price") == 5).sum() == 90
+    assert model.manifest.changes.edited == 30
+    assert type_of(model, "L000150") == type_of(before, "L000150")
+
+
+def test_an_alias_is_refreshed_only_by_name(serving_site):
+    site = serving_site
+    site.command("alias", "set", "b", "served")
+    assert "with --alias: b" in site.change(f"listing_id,price\n{QUERY},7\n").err
+    site.change(f"listing_id,price\n{QUERY},8\n", "--alias", "b")
+    assert [site.model(name).listing(QUERY)["price"] for name in ("served", "b")] == [7, 8]
+
+
+def test_attributes_of_every_kind_are_changed_and_counted(copy_shop, shop, tmp_path):
+    store, file = copy_shop(), tmp_path / "changes.parquet"
+    rows = [
+        {"listing_id": f"L{n}"} | {a: shop.listing(f"L{n}")[a] for a in shop.attributes}
+        for n in range(20)
+    ]
+    edits = {"photo": [1.0, 0, 0, 0], "amenities": ["hammock"], "brand": "Z", "rating": 0.25}
+    for row, (name, value) in zip(rows, edits.items(), strict=False):
+        row[name] = value
+    pd.DataFrame(rows).to_parquet(file)
+    assert "0 added, 4 edited" in cli("refresh", "--changes", file, "--store", store).out
+    model = listing2vec.load(store)
+    assert [model.listing(f"L{n}")[name] for n, name in enumerate(edits)] == list(edits.values())
+    np.testing.assert_array_equal(model.vectors, shop.vectors)
+    assert "nothing to do" in cli("refresh", "--changes", file, "--store", store).out
+    assert len(Store(store).versions()) == 2
+
+
+def test_changes_import_nothing_that_trains_or_plots(serving_site, tmp_path):
+    (tmp_path / "changes.csv").write_text(f"listing_id,price\n{QUERY},7\nnew,8\n")
+    options = ["--changes", tmp_path / "changes.csv", "--store", serving_site.store.location]
+    result = process("refresh", *options, python=["-X", "importtime"])
+    imported = {line.rpartition("|")[2].strip() for line in result.err.splitlines()}
+    assert (result.status, "numpy" in imported) == (0, True)
+    assert not imported & {"torch", "numba", "scipy", "sklearn", "matplotlib", "prefect"}
