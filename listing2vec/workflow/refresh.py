@@ -8,7 +8,9 @@ import pyarrow.compute as pc
 
 from listing2vec.core import columns as c
 from listing2vec.core.errors import InputError
+from listing2vec.core.quality import Verdict
 from listing2vec.core.settings import Settings
+from listing2vec.evaluation.gate import judge_catalogue
 from listing2vec.features.schemes import catalogue_columns
 from listing2vec.indexing.edit_log import EditLog
 from listing2vec.indexing.merging import with_changes, with_whole_file
@@ -72,7 +74,8 @@ def _refresh(store: Store, listings: str, given: Settings, changes: bool, force:
             else:
                 kinds = settings.listings.kinds
                 revision.replace(with_whole_file(served.listings, file, kinds), file)
-            manifest = revision.publish(fingerprint=fingerprint, settings=recorded)
+            verdict = _judged(revision, force)
+            manifest = revision.publish(fingerprint=fingerprint, settings=recorded, verdict=verdict)
         if not manifest.verdict.refused:
             store.serve(manifest.version)
         return conclude(store, manifest.version, settings, unchanged=False)
@@ -99,6 +102,15 @@ def _check_changes(location: str, file: pa.Table, served: Model) -> None:
                 "%s delists %s id(s) that the catalogue does not have, such as %r.",
                 *(location, f"{len(unknown):,}", unknown[0]),
             )
+
+
+def _judged(revision: Revision, force: bool) -> Verdict:
+    listings, served = revision.components.listings, revision.previous.listings
+    verdict = judge_catalogue(listings, served, revision.settings.gate)
+    if not (force and verdict.refused):
+        return verdict
+    logger.warning("The gate would refuse this catalogue, and --force overrides it.")
+    return verdict.model_copy(update={"overridden": True})
 
 
 def _recorded(served: Model, settings: Settings, changes: bool) -> dict[str, Any]:

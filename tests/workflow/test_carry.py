@@ -14,13 +14,13 @@ def cells(model, name, *listing_ids):
 
 
 def edited(site, name, edit):
-    """A copy of the site's catalogue, after `edit` has changed its frame."""
+    """A copy of the site's catalogue, as `edit` returns its frame."""
     catalogue = pd.read_csv(site.files.listings).set_index("listing_id")
-    edit(catalogue)
-    catalogue.to_csv(file := site.files.listings.with_name(name))
+    edit(catalogue).to_csv(file := site.files.listings.with_name(name))
     return str(file)
 
 
+@pytest.mark.slow
 def test_a_run_keeps_what_changed_since_it_began_and_takes_the_rest_from_its_file(serving_site):
     site = serving_site
     (old_price,) = cells(site.model(), "price", A)
@@ -28,6 +28,7 @@ def test_a_run_keeps_what_changed_since_it_began_and_takes_the_rest_from_its_fil
 
     def tonight(catalogue):
         catalogue.loc[[A, B], ["price", "title"]] = [500, "Tonight"]
+        return catalogue
 
     job = site.job(listings=edited(site, "tonight.csv", tonight))
     with pytest.raises(KeyboardInterrupt):
@@ -48,13 +49,14 @@ def test_a_run_keeps_what_changed_since_it_began_and_takes_the_rest_from_its_fil
     assert run(job).served_as == model.version
 
 
+@pytest.mark.slow
 def test_a_held_run_keeps_a_whole_catalogue_that_came_later(serving_site):
     site = serving_site
 
     def today(catalogue):
         catalogue.loc["new"] = catalogue.loc[A]
         catalogue.loc[A, ["price", "title"]] = [7, None]
-        catalogue.drop(B, inplace=True)
+        return catalogue.drop(B)
 
     site.store.rollback(site.store.current(), hold=True)
     job = site.job("listings.attributes.country=label")
@@ -75,15 +77,17 @@ def test_a_held_run_keeps_a_whole_catalogue_that_came_later(serving_site):
 
 def test_clicks_alone_do_not_bring_a_delisted_listing_back(serving_site):
     site = serving_site
-    assert site.model().listing(A)["clicks"]
-    without = edited(site, "without.csv", lambda catalogue: catalogue.drop(A, inplace=True))
-    site.change(f"listing_id,active\n{A},false\n")
-    during = after("train", lambda: site.change(f"listing_id,active\n{B},false\n"))
+    listings = site.model().listings
+    gone, sold = listings.ids(listings.clicks.argsort()[-2:])
+    without = edited(site, "without.csv", lambda catalogue: catalogue.drop(gone))
+    site.change(f"listing_id,active\n{gone},false\n")
+    during = after("train", lambda: site.change(f"listing_id,active\n{sold},false\n"))
     trained = run(site.job(listings=without), during).version.name
-    assert cells(site.model(trained), "active", A, B) == [False, None]
-    assert cells(site.model(), "active", A, B) == [False, False]
+    assert cells(site.model(trained), "active", gone, sold) == [False, None]
+    assert cells(site.model(), "active", gone, sold) == [False, False]
 
 
+@pytest.mark.slow
 def test_a_rollback_counts_the_delisted_that_it_brings_back_or_else_keeps_them(serving_site):
     site = serving_site
     first = site.store.current()
@@ -92,6 +96,7 @@ def test_a_rollback_counts_the_delisted_that_it_brings_back_or_else_keeps_them(s
     def tonight(catalogue):
         catalogue.loc["new"] = catalogue.loc[A]
         catalogue.loc[C, "price"] = 500
+        return catalogue
 
     second = run(site.job(listings=edited(site, "tonight.csv", tonight))).version.name
     site.change(f"listing_id,active\n{A},false\n{B},false\n")

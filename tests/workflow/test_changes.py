@@ -25,7 +25,7 @@ def twin_of(site, listing_id, name):
 
 def type_of(model, listing_id):
     row = model.listings.row(listing_id)
-    return model.types.listing_types[row], model.types.measures[row].tolist()
+    return model.types.listing_types[row], np.nan_to_num(model.types.measures[row], nan=-1).tolist()
 
 
 def test_changes_add_edit_and_delist(serving_site):
@@ -52,7 +52,7 @@ def test_types_features_and_exports_know_the_changes(serving_site, tmp_path):
     site, before = serving_site, serving_site.model()
     site.change(twin_of(site, QUERY, "new"))
     retitled = "".join(f"{one},Retitled\n" for one in before.listing_ids)
-    site.change(f"listing_id,title\n{retitled}")
+    assert site.change(f"listing_id,title\n{retitled}", "--force").status == 0
     model = site.model()
     assert len(set(before.types.listing_types)) > 5
     assert type_of(model, "new") == type_of(before, QUERY)
@@ -113,13 +113,27 @@ def test_a_layer_that_grows_large_becomes_a_full_version(serving_site, monkeypat
     monkeypatch.setattr(changes, "_ALWAYS_SMALL", 0)
     bases = []
     for first in (0, 0, 30, 60):
-        site.change("listing_id,price\n" + "".join(f"L{first + n:06},5\n" for n in range(30)))
+        site.change(
+            "listing_id,price\n" + "".join(f"L{first + n:06},5\n" for n in range(30)), "--force"
+        )
         bases.append(site.store.manifest().base)
     model = site.model()
     assert bases == [before.version, before.version, None, model.manifest.compared_with]
     assert (model.listings.numbers("price") == 5).sum() == 90
     assert model.manifest.changes.edited == 30
     assert type_of(model, "L000150") == type_of(before, "L000150")
+
+
+@pytest.mark.parametrize("kind", ["--changes", "--listings"])
+def test_the_gate_refuses_a_catalogue_that_is_nearly_all_inactive(serving_site, tmp_path, kind):
+    site, catalogue = serving_site, pd.read_csv(serving_site.files.listings)
+    catalogue.assign(active=catalogue.index < 10).to_csv(file := tmp_path / "x.csv", index=False)
+    refused = site.command("refresh", kind, file)
+    assert (refused.status, site.statuses()) == (3, ["served", "refused"])
+    assert "--force" in refused.err
+    assert site.command("refresh", kind, file, "--force").status == 0
+    assert site.store.manifest().verdict.overridden
+    assert site.model().listings.active.sum() == 10
 
 
 def test_an_alias_is_refreshed_only_by_name(serving_site):
@@ -148,6 +162,7 @@ def test_attributes_of_every_kind_are_changed_and_counted(copy_shop, shop, tmp_p
     assert len(Store(store).versions()) == 2
 
 
+@pytest.mark.slow
 def test_changes_import_nothing_that_trains_or_plots(serving_site, tmp_path):
     (tmp_path / "changes.csv").write_text(f"listing_id,price\n{QUERY},7\nnew,8\n")
     options = ["--changes", tmp_path / "changes.csv", "--store", serving_site.store.location]

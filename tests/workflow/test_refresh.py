@@ -53,6 +53,7 @@ def test_a_catalogue_that_was_cut_short_delists_nothing(site, tmp_path):
     assert site.statuses() == ["served"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("without_report")
 def test_markets_that_came_from_the_events_survive_every_refresh(site):
     catalogue, events = pd.read_csv(site.files.listings), pd.read_parquet(site.files.events)
