@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,10 +13,12 @@ from listing2vec.core.funnel import Funnel
 from listing2vec.core.quality import Check, Evaluation, Verdict
 from listing2vec.core.settings.quality import GateSettings
 from listing2vec.evaluation.drift import share_still_near
-from listing2vec.evaluation.evaluate import Assessment
 from listing2vec.retrieval.blend import RetrievalSummary
 from listing2vec.retrieval.listings import TRAINED, Listings
 from listing2vec.store.manifest import Manifest
+
+if TYPE_CHECKING:  # A refresh uses the gate too, and has no time to import SciPy and Numba.
+    from listing2vec.evaluation.evaluate import Assessment
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +28,7 @@ _HOPELESS_CHANCE = 0.5
 
 def judge(
     folder: Path,
-    assessment: Assessment | None,
+    assessment: "Assessment | None",
     funnel: Funnel,
     served: Manifest | None,
     settings: GateSettings,
@@ -163,7 +166,7 @@ class _Gate:
             remedy="Lower train.learning_rate, or look for a listing that has most clicks.",
         )
 
-    def agreement(self, assessment: Assessment | None, listings: Listings) -> Check:
+    def agreement(self, assessment: "Assessment | None", listings: Listings) -> Check:
         name = "like the evaluated vectors"
         if assessment is None:
             return self._too_few(name, 0)
