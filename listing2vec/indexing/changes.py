@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from listing2vec.core import columns as c
-from listing2vec.core.arrays import Ints, pair_keys
+from listing2vec.core.arrays import Floats, Ints, pair_keys
 from listing2vec.core.catalogue import rows_among
-from listing2vec.core.cpus import usable_cpus
+from listing2vec.core.cpus import in_threads, usable_cpus
 from listing2vec.core.errors import InputError
 from listing2vec.core.settings import Settings
 from listing2vec.indexing.catalogues import with_first_seen
@@ -28,9 +28,11 @@ from listing2vec.retrieval.components import (
 )
 from listing2vec.retrieval.exact import Found
 from listing2vec.retrieval.listings import LayeredListings, Listings
-from listing2vec.retrieval.reranker import Reranker
+from listing2vec.retrieval.reranker import Reranker, blocks
 from listing2vec.retrieval.tables import RANKED_TABLE, Amendments, Table
 
+_PAIRS_AT_ONCE = 4096
+"""Pairs whose terms fit in the processor's cache."""
 _LARGEST_SHARE = 0.25
 """Each refresh writes the layer again, and queries scan its rows, so past this share of the base
 it is cheaper to write a full version."""
@@ -131,7 +133,12 @@ def _amendments(reranker: Reranker, changed: Ints, earlier: Amendments | None) -
     # A changed listing's own list is new, and filters leave out an inactive listing in any case.
     wanted = ~np.isin(owners, changed) & listings.active[rows]
     owners, rows = owners[wanted].astype(np.int32), rows[wanted].astype(np.int32)
-    scores = reranker.scores(owners, rows[:, None])[:, 0]
+
+    def score(block: slice) -> Floats:
+        return reranker.scores(owners[block], rows[block, None], _PAIRS_AT_ONCE)[:, 0]
+
+    parts = in_threads(score, blocks(len(rows), _PAIRS_AT_ONCE), usable_cpus())
+    scores = np.concatenate([np.empty(0, np.float32), *parts])
     order = np.concatenate([kept.owners, owners]).argsort(kind="stable")
     columns = zip(vars(kept).values(), (owners, rows, scores), strict=True)
     return Amendments(*(np.concatenate(pair)[order] for pair in columns))

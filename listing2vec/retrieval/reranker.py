@@ -105,9 +105,9 @@ class Reranker:
     def ranked(self, rows: Ints, candidates: Ints) -> Found:
         return _ordered(candidates, self.scores(rows, candidates))
 
-    def scores(self, rows: Ints, candidates: Ints) -> Floats:
+    def scores(self, rows: Ints, candidates: Ints, at_once: int = SCORED_AT_ONCE) -> Floats:
         scores = np.empty(candidates.shape, np.float32)
-        for block in blocks(len(rows), SCORED_AT_ONCE):
+        for block in blocks(len(rows), at_once):
             terms = self.source.for_pairs(rows[block], candidates[block])
             scores[block] = self.ranker.single.scores(terms, scores[block].shape)
         return scores

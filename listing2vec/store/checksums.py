@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -65,15 +66,19 @@ def verify(folder: Path, manifest: Manifest) -> None:
 
     A file that this process has verified is not read again while it stays unchanged.
     """
-    for name, stored in manifest.files.items():
-        path = folder / name
-        if not path.is_file():
-            raise damage(manifest.version, name, "is missing")
-        stat = path.stat()
-        if (size := stat.st_size) != stored.size:
-            raise damage(manifest.version, name, f"has {size} bytes instead of {stored.size}")
-        state = _FileState(path, stat.st_dev, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns)
-        _verify_once(state, manifest.version, name, stored.sha256)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(partial(_verify_file, folder, manifest), manifest.files))
+
+
+def _verify_file(folder: Path, manifest: Manifest, name: str) -> None:
+    path, stored = folder / name, manifest.files[name]
+    if not path.is_file():
+        raise damage(manifest.version, name, "is missing")
+    stat = path.stat()
+    if (size := stat.st_size) != stored.size:
+        raise damage(manifest.version, name, f"has {size} bytes instead of {stored.size}")
+    state = _FileState(path, stat.st_dev, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns)
+    _verify_once(state, manifest.version, name, stored.sha256)
 
 
 def verified_bytes(data: bytes | None, manifest: Manifest, name: str) -> bytes:
