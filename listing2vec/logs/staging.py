@@ -71,6 +71,8 @@ class Tally:
             self.headers.finish()
             self.unread.warn(section.capitalize())
             self.rejects.judge(self.read, self.headers.cleaner.settings.max_bad_share)
+        if section == "bookings" and not self.read:
+            logger.warning("The bookings have no rows in the window. Check their export.")
         if self.without_visitor > _NO_VISITOR_SHARE * valid:
             logger.warning(
                 "%s of %s rows of the %s have no visitor, and are dropped. If a column names the "

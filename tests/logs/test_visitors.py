@@ -121,6 +121,11 @@ def test_bookings_whose_ids_match_no_click_are_named(shop, guest, home, warned):
     assert result.err.count("1 of 1 bookings follow no click") == warned
 
 
+def test_an_empty_export_of_bookings_is_named(shop, caplog):
+    read_events([str(shop.logs)], Settings(), shop.work, bookings=str(shop.write("", "../b.csv")))
+    assert "The bookings have no rows" in caplog.text
+
+
 def test_a_booking_at_the_time_of_its_click_is_no_duplicate_of_it(shop):
     path = shop.write([HEADER, f"u,{START + 2},C", f"u,{START + 2},C"], "../orders.csv")
     log = read_events([str(shop.logs)], Settings(), shop.work, bookings=str(path))
