@@ -2,7 +2,6 @@
 
 import json
 import logging
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -101,17 +100,13 @@ def refresh(
 ) -> None:
     """Publish new, changed and delisted listings without retraining."""
     from listing2vec.core.settings import load_settings
+    from listing2vec.workflow.refresh import refresh
 
     if not (file := listings or changes) or (listings and changes):
         raise InputError(
             "Give either --listings with the whole catalogue, or --changes with the changed rows."
         )
     opened, settings = _opened(store, alias), load_settings(config, overrides or [])
-    # On a large catalogue, checking the served files takes as long as these imports, so the two
-    # overlap. The refresh then finds the files checked, or meets their damage again.
-    with ThreadPoolExecutor() as pool:
-        pool.submit(opened.fetch)
-        from listing2vec.workflow.refresh import refresh
     outcome = refresh(store, file, settings, changes=bool(changes), force=force, alias=alias)
     if (counts := outcome.version.manifest.changes) and not outcome.unchanged:
         print(f"{counts.added:,} added, {counts.edited:,} edited, {counts.delisted:,} delisted.")

@@ -29,6 +29,13 @@ def conformed(table: pa.Table, kinds: Mapping[str, Kind]) -> pa.Table:
     return pa.table(columns, schema=schema)
 
 
+def rows_in(listings: Listings, ids: pa.Array | pa.ChunkedArray) -> Ints:
+    """The row of each of these distinct ids, or -1. It hashes only them, as they may be few."""
+    places, rows = rows_among(listings.listing_ids, ids), np.full(len(ids), -1)
+    rows[places[places >= 0]] = np.flatnonzero(places >= 0)
+    return rows
+
+
 def with_first_seen(table: pa.Table, earlier: Listings, as_of: datetime) -> pa.Table:
     """Carry over when each listing first entered a version. `as_of` is the earlier version's."""
     rows = rows_among(table[c.LISTING_ID], earlier.listing_ids)

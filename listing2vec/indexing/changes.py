@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from listing2vec.core import columns as c
-from listing2vec.core.arrays import Floats, Ints, pair_keys
+from listing2vec.core.arrays import Bools, Floats, Ints, pair_keys
 from listing2vec.core.catalogue import rows_among
 from listing2vec.core.cpus import in_threads, usable_cpus
 from listing2vec.core.errors import InputError
 from listing2vec.core.settings import Settings
-from listing2vec.indexing.catalogues import with_first_seen
+from listing2vec.indexing.catalogues import rows_in, with_first_seen
 from listing2vec.indexing.rows import Redescribed
 from listing2vec.indexing.writing import counts_of
 from listing2vec.model import Model
@@ -28,7 +28,7 @@ from listing2vec.retrieval.components import (
 )
 from listing2vec.retrieval.exact import Found
 from listing2vec.retrieval.listings import LayeredListings, Listings
-from listing2vec.retrieval.reranker import Reranker, blocks
+from listing2vec.retrieval.reranker import GATHERED_AT_ONCE, Reranker, blocks
 from listing2vec.retrieval.tables import RANKED_TABLE, Amendments, Table
 
 _PAIRS_AT_ONCE = 4096
@@ -55,8 +55,7 @@ def write_changes(
     """`table` has the changed listings' whole rows, as `with_changes` gives them."""
     folder.mkdir(parents=True, exist_ok=True)
     old, summary, kinds = previous.components, previous.manifest.retrieval, settings.listings.kinds
-    found = map(old.listings.row, table[c.LISTING_ID].to_pylist())
-    old_rows = np.array([-1 if row is None else row for row in found])
+    old_rows = rows_in(old.listings, table[c.LISTING_ID])
     if c.FIRST_SEEN not in old.listings.column_names:
         table = with_first_seen(table, old.listings, previous.as_of)
     fresh = Redescribed.of(table, kinds, old, old_rows, previous.as_of, settings.retrieval.new_days)
@@ -75,10 +74,13 @@ def write_changes(
     if reranker := layered.retriever().reranker:
         save_profiles(folder, layer.profiles)
         rows = np.sort(rows)
-        own = reranker.table_of(rows, usable_cpus())
+        moved = _moved(rows, old.listings, layered.listings)
+        own = reranker.table_of(rows, usable_cpus(), _candidates(rows, moved, reranker, previous))
         _joined_table(own, old, layer_rows).save(folder, RANKED_TABLE)
         tables = [own, *old.ranked_tables]
-        _amendments(replace(reranker, tables=tables), rows, old.amendments).save(folder)
+        _amendments(replace(reranker, tables=tables), rows, rows[moved], old.amendments).save(
+            folder
+        )
     summary = summary.model_copy(update=counts_of(layered.listings))
     (folder / SUMMARY_FILE).write_text(summary.model_dump_json(), encoding="utf-8")
     return summary
@@ -100,6 +102,30 @@ def _over_earlier(fresh: Redescribed, rows: Ints, old: Components) -> tuple[Rede
     return Redescribed(listings, both["prior"], {n: both[n] for n in fresh.profiles}), rows[order]
 
 
+def _moved(rows: Ints, old: Listings, new: Listings) -> Bools:
+    """Which of the rows are new, or have another vector or market than before."""
+    moved = rows >= len(old)
+    known = rows[~moved]
+    markets = [one.take(known)[c.MARKET].to_numpy(zero_copy_only=False) for one in (old, new)]
+    alike = np.isclose(old.vectors[known], new.vectors[known], atol=1e-6).all(axis=1)
+    moved[~moved] = ~alike | (markets[0] != markets[1])
+    return moved
+
+
+def _candidates(rows: Ints, moved: Bools, reranker: Reranker, previous: Model) -> Ints:
+    """Searching is most of a refresh's work, so a listing that has not moved keeps its own."""
+    assert previous.retriever.reranker
+    candidates = np.empty((len(rows), reranker.source.candidates.width), np.int32)
+    candidates[~moved] = previous.retriever.reranker.of_listings(rows[~moved]).rows
+    lines, threads = np.flatnonzero(moved), usable_cpus()
+    size = min(GATHERED_AT_ONCE, 1 + len(lines) // threads)
+    parts = [lines[block] for block in blocks(len(lines), size)]
+    gathered = in_threads(reranker.source.gather, [rows[part] for part in parts], threads)
+    for part, found in zip(parts, gathered, strict=True):
+        candidates[part] = found
+    return candidates
+
+
 def _joined_table(own: Table, old: Components, rows: Ints) -> Table:
     """The lists of all the layer's rows: these changes' own, or else the earlier layer's."""
     lists = Found.nothing(len(rows), own.lists.rows.shape[1])
@@ -112,7 +138,9 @@ def _joined_table(own: Table, old: Components, rows: Ints) -> Table:
     return Table.of(lists, rows, len(own.lines))
 
 
-def _amendments(reranker: Reranker, changed: Ints, earlier: Amendments | None) -> Amendments:
+def _amendments(
+    reranker: Reranker, changed: Ints, searched: Ints, earlier: Amendments | None
+) -> Amendments:
     """Score each changed listing for the lists that hold it, and for those of its own candidates.
 
     Nearness is mutual, so those are the lists that it could enter.
@@ -130,8 +158,8 @@ def _amendments(reranker: Reranker, changed: Ints, earlier: Amendments | None) -
         kept = Amendments(earlier.owners[valid], earlier.rows[valid], earlier.scores[valid])
 
     owners, rows = np.divmod(np.unique(np.concatenate([pair_keys(*p) for p in pairs])), 1 << 32)
-    # A changed listing's own list is new, and filters leave out an inactive listing in any case.
-    wanted = ~np.isin(owners, changed) & listings.active[rows]
+    # A list that was just searched is complete, and filters leave out an inactive listing anyway.
+    wanted = ~np.isin(owners, searched) & listings.active[rows]
     owners, rows = owners[wanted].astype(np.int32), rows[wanted].astype(np.int32)
 
     def score(block: slice) -> Floats:

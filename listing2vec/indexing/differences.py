@@ -9,8 +9,7 @@ import pyarrow.compute as pc
 
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Bools
-from listing2vec.core.catalogue import rows_among
-from listing2vec.indexing.catalogues import conformed, flags
+from listing2vec.indexing.catalogues import conformed, flags, rows_in
 from listing2vec.retrieval.listings import Listings
 from listing2vec.store.manifest import CatalogueChanges
 
@@ -30,7 +29,7 @@ class Differences:
     @classmethod
     def between(cls, old: Listings, rows: pa.Table) -> Self:
         """`rows` has some or all of the newer catalogue, with the columns that a version keeps."""
-        places = rows_among(rows[c.LISTING_ID], old.listing_ids)
+        places = rows_in(old, rows[c.LISTING_ID])
         known = places >= 0
         before, edited = conformed(old.take(places.clip(min=0)), old.kinds), np.zeros_like(known)
         for name in set(rows.column_names).difference(_BOOKKEEPING):
@@ -54,7 +53,7 @@ class Differences:
 
 def relisted(served: Listings, catalogue: pa.Table) -> list[str]:
     """The listings that the served version has delisted, and a run's listings file has not."""
-    rows = rows_among(catalogue[c.LISTING_ID], served.listing_ids)
+    rows = rows_in(served, catalogue[c.LISTING_ID])
     offered = pc.and_(catalogue[c.IN_CATALOGUE].is_valid(), catalogue[c.ACTIVE].fill_null(True))
     back = flags(offered) & (rows >= 0) & ~served.active[rows]
     return list(catalogue[c.LISTING_ID].filter(back).to_pylist())

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from listing2vec.core.catalogue import aligned, rows_among
+from listing2vec.core.catalogue import aligned
 from listing2vec.features.buckets import MISSING
 from listing2vec.features.schemes import ListingColumns
 from listing2vec.features.type_space import RAW_PREFIX
-from listing2vec.indexing.catalogues import with_column
+from listing2vec.indexing.catalogues import rows_in, with_column
 from listing2vec.model import Model
 from listing2vec.retrieval.listings import LayeredListings, Listings
 
@@ -31,7 +31,7 @@ def write_types(folder: Path, listings: Listings, previous: Model, file: pa.Tabl
     columns = ListingColumns(own, table, scheme.decimal)
     buckets, measures = columns.buckets(scheme), columns.measures(scheme)
 
-    old_rows = rows_among(own.listing_ids, previous.listings.listing_ids)
+    old_rows = rows_in(previous.listings, own.listing_ids)
     known = old_rows >= 0
     paths = space.listing_tree.buckets_of(space.listing_types[old_rows], len(buckets))
     for n, attribute in enumerate(scheme.listing):

@@ -144,6 +144,16 @@ def test_an_alias_is_refreshed_only_by_name(serving_site):
     assert [site.model(name).listing(QUERY)["price"] for name in ("served", "b")] == [7, 8]
 
 
+def test_an_edited_listing_is_given_one_that_the_same_file_adds(copy_shop, shop, tmp_path):
+    store, file = copy_shop(), tmp_path / "changes.parquet"
+    twin = {"listing_id": "twin"} | {name: shop.listing("L570")[name] for name in shop.attributes}
+    shown = [f"L{n}" for n in range(0, 540, 30) if "L570" in ids(shop.similar(f"L{n}", 25, False))]
+    pd.DataFrame([twin, *({"listing_id": one, "capacity": 9} for one in shown)]).to_parquet(file)
+    assert cli("refresh", "--changes", file, "--store", store).status == 0
+    model = listing2vec.load(store)
+    assert sum("twin" in ids(model.similar(one, 25, False)) for one in shown) > 0.8 * len(shown) > 5
+
+
 def test_attributes_of_every_kind_are_changed_and_counted(copy_shop, shop, tmp_path):
     store, file = copy_shop(), tmp_path / "changes.parquet"
     rows = [
