@@ -25,6 +25,8 @@ CLICK = {"listing_id": "L000007", "timestamp": "2026-03-01T18:30:00Z", "event": 
 GETS = [
     *("/", "/static/explorer.js", "/report", "/docs", "/healthz", "/readyz", "/metrics"),
     *("/explorer/overview", "/explorer/search?q=loft", "/v1/model"),
+    "/v1/listing?listing_id=L000007",
+    "/v1/explain?listing_id=L000007&shown=L000011",
     "/v1/similar?listing_id=L000007",
     "/v1/similar?listing_id=L000007&same_market=false&max_price=150",
 ]
@@ -157,7 +159,8 @@ def test_every_route_works_on_the_serving_install(server_only, demo, monkeypatch
         answers = {path: server.http.get(path) for path in GETS}
         answers |= {path: server.http.post(path, json=body) for path, body in POSTS.items()}
         assert {p: a.text for p, a in answers.items() if a.status_code != 200} == {}, server.log
-        assert server.http.get("/openapi.json").json()["paths"].keys() <= answers.keys()
+        asked = {path.partition("?")[0] for path in answers}
+        assert server.http.get("/openapi.json").json()["paths"].keys() <= asked
         assert answers["/explorer/overview"].json()["sample"]
         assert answers["/v1/features"].json()["features"][0]["emb_click_sim"] is not None
 
