@@ -20,7 +20,7 @@ $(VENV)/annoy-built:
 	touch $@
 
 $(VENV)/installed: $(VENV)/annoy-built $(PINS)
-	$(PIP_INSTALL) --editable '.[dev,spark,s3,delta,postgres]'
+	$(PIP_INSTALL) --editable '.[dev,spark,s3,delta,postgres,redis]'
 	touch $@
 
 # The demo trains on the CPU, so it does without torch and its gigabytes of CUDA libraries.
@@ -35,7 +35,7 @@ install-serving: $(VENV)/annoy-built
 	$(PIP_INSTALL) --no-deps .
 
 install-training: $(VENV)/annoy-built
-	$(PIP_INSTALL) '.[s3,delta,postgres]'
+	$(PIP_INSTALL) '.[s3,delta,postgres,redis]'
 
 demo: $(VENV)/installed-for-demo
 	$(BIN)/listing2vec demo

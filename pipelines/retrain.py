@@ -6,18 +6,18 @@ from prefect.artifacts import create_markdown_artifact
 
 from listing2vec.report import summary
 from listing2vec.workflow.job import Job
-from listing2vec.workflow.outcome import Outcome, RefusedRun
+from listing2vec.workflow.outcome import Outcome, RefusedRun, UnpushedRun
 from listing2vec.workflow.run import run
 
 
 @flow(name="listing2vec-retrain", persist_result=False)
 def retrain(job: Job) -> Outcome:
-    """Publish a version of the job's input. The flow run fails if the gate refuses it."""
+    """Publish a version of the job's input. A refusal or a failed push fails the flow run."""
     with logs_in_prefect():
         try:
             outcome = run(job, as_task)
-        except RefusedRun as refusal:
-            _attach_summary(refusal.outcome)
+        except (RefusedRun, UnpushedRun) as failure:
+            _attach_summary(failure.outcome)
             raise
     _attach_summary(outcome)
     return outcome

@@ -6,6 +6,8 @@ import pytest
 from hypothesis import settings
 
 from tests.postgres import PASSWORD, serving_postgres
+from tests.redis_server import PASSWORD as REDIS_PASSWORD
+from tests.redis_server import serving_redis
 
 os.environ |= {
     "DO_NOT_TRACK": "1",
@@ -49,3 +51,11 @@ def postgres(postgres_server, monkeypatch):
     """An empty database of the test's own."""
     monkeypatch.setenv("PGPASSWORD", PASSWORD)
     return postgres_server.new_database()
+
+
+@pytest.fixture
+def redis(monkeypatch):
+    """An empty server of the test's own, which starts in a few milliseconds."""
+    monkeypatch.setenv("REDISCLI_AUTH", REDIS_PASSWORD)
+    with serving_redis() as server:
+        yield server

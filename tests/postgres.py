@@ -30,6 +30,10 @@ class Database:
             cursor = connection.execute(sql, parameters)
             return cursor.fetchall() if cursor.description else None
 
+    def require_pgvector(self):
+        if not self.execute("SELECT 1 FROM pg_available_extensions WHERE name = 'vector'"):
+            pytest.skip("pgvector is not installed; .ci/run installs it")
+
     def new_database(self):
         name = f"test_{uuid4().hex}"
         self.execute(f"CREATE DATABASE {name}")
@@ -39,12 +43,12 @@ class Database:
 @contextmanager
 def serving_postgres():
     # Debian keeps the server's programs off the PATH.
-    path = os.pathsep.join(
+    path = os.environ.get("LISTING2VEC_POSTGRES_BIN") or os.pathsep.join(
         [os.environ["PATH"], *map(str, Path("/usr/lib/postgresql").glob("*/bin"))]
     )
     if not (initdb := shutil.which("initdb", path=path)):
         pytest.skip("PostgreSQL is not installed; .ci/run installs it")
-    user = "postgres" if os.geteuid() == 0 else None  # The server refuses to run as root.
+    user = "nobody" if os.geteuid() == 0 else None  # The server refuses to run as root.
     with TemporaryDirectory(prefix="postgres-") as folder, socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]

@@ -1,11 +1,14 @@
 """`listing2vec alias`."""
 
+import logging
 from typing import Annotated
 
 import typer
 
 from listing2vec.cli import options
 from listing2vec.cli.versions import print_records, warn_if_doubtful
+
+logger = logging.getLogger(__name__)
 
 app = typer.Typer(help="Serve more versions beside the served one, by name.", no_args_is_help=True)
 
@@ -20,19 +23,28 @@ def set_alias(
 ) -> None:
     """Create an alias, or move it to another version."""
     from listing2vec.store.store import Store
+    from listing2vec.workflow.exports import push_sinks
 
     manifest = Store(store).set_alias(name, version)
     warn_if_doubtful(manifest)
-    print(f"Version {manifest.version} is served as {name}.")
+    print(f"Version {manifest.version} is served as {name}.", flush=True)
+    push_sinks(Store(store, name))
 
 
 @app.command("remove")
 def remove_alias(name: Name, store: options.StoreUrl = options.DEFAULT_STORE) -> None:
     """Remove an alias. Later runs prune its versions."""
     from listing2vec.store.store import Store
+    from listing2vec.workflow.exports import forget_sink
 
-    Store(store).remove_alias(name)
+    opened = Store(store)
+    opened.remove_alias(name)
     print(f"The alias {name} is removed.")
+    for sink in opened.sinks.of(name):
+        forget_sink(opened, sink)
+        logger.warning(
+            "%s keeps version %s, and is no longer updated.", sink.location, sink.version
+        )
 
 
 @app.command("list")

@@ -31,6 +31,7 @@ app = typer.Typer(
 export = typer.Typer(help="Write vectors, neighbours or ranking features.", no_args_is_help=True)
 app.add_typer(export, name="export")
 app.add_typer(alias.app, name="alias")
+app.add_typer(exports.sinks, name="sinks")
 
 app.command()(demo.demo)
 app.command()(init.init)

@@ -1,38 +1,150 @@
-"""`listing2vec export vectors` and `listing2vec export neighbours`."""
+"""`listing2vec export vectors`, `listing2vec export neighbours` and `listing2vec sinks`."""
 
-from typing import Annotated
+import logging
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 import typer
 
 from listing2vec.cli import options
+from listing2vec.cli.filters import read_filters, with_filters
+from listing2vec.cli.tables import printable
+from listing2vec.cli.versions import print_records
+from listing2vec.core.errors import InputError, StaleSinks
+
+logger = logging.getLogger(__name__)
+
+sinks = typer.Typer(help="See and update the places that exports went to.", no_args_is_help=True)
+
+Follow = Annotated[
+    bool,
+    typer.Option("--follow", help="Export again after each run, refresh, rollback or alias move."),
+]
+FormulaGuard = Annotated[
+    bool, typer.Option(help="In CSV, put ' before text that a spreadsheet would run as a formula.")
+]
 
 
 def vectors(
     out: Annotated[
-        str, typer.Option(metavar="FILE", help="Parquet (.parquet), or word2vec text (.txt, .vec).")
+        str,
+        typer.Option(
+            metavar="FILE|URL",
+            help="A .parquet, .csv or .jsonl file, word2vec text (.txt, .vec), or "
+            "postgresql://HOST/DB?table=NAME with pgvector.",
+        ),
     ],
     store: options.StoreUrl = options.DEFAULT_STORE,
     version: options.Version = None,
+    follow: Follow = False,
+    formula_guard: FormulaGuard = True,
 ) -> None:
-    """Write every listing's vector, as it is served."""
-    from listing2vec.model import load
-    from listing2vec.workflow.exports import export_vectors
-
-    model = load(store, version)
-    print(f"Wrote {export_vectors(model, out):,} vectors of version {model.version} to {out}")
+    """Write every listing's vector, as it is served, with its attributes."""
+    _export(out, store, version, follow, {}, kind="vectors", formula_guard=formula_guard)
 
 
+@with_filters
 def neighbours(
-    out: Annotated[str, typer.Option(metavar="FILE", help="Parquet (.parquet) or CSV (.csv).")],
+    out: Annotated[
+        str,
+        typer.Option(
+            metavar="FILE|URL",
+            help="A .parquet, .csv or .jsonl file, redis://HOST/0, or "
+            "postgresql://HOST/DB?table=NAME.",
+        ),
+    ],
     k: options.K = 12,
     any_market: options.AnyMarket = False,
     store: options.StoreUrl = options.DEFAULT_STORE,
     version: options.Version = None,
+    follow: Follow = False,
+    formula_guard: FormulaGuard = True,
+    **given: Any,
 ) -> None:
-    """Write every listing's neighbours, a row for each pair."""
-    from listing2vec.model import load
-    from listing2vec.workflow.exports import export_neighbours
+    """Write what `similar` answers for every listing."""
+    wanted = {"k": k, "same_market": not any_market, "formula_guard": formula_guard}
+    _export(out, store, version, follow, given, kind="neighbours", **wanted)
 
-    model = load(store, version)
-    rows = export_neighbours(model, out, k, same_market=not any_market)
-    print(f"Wrote {rows:,} neighbours of version {model.version} to {out}")
+
+def _export(
+    out: str, store: str, version: str | None, follow: bool, given: Mapping[str, Any], **wanted: Any
+) -> None:
+    from listing2vec.model import load
+    from listing2vec.sinks import sink_at
+    from listing2vec.store.sinks import Contents
+    from listing2vec.workflow.exports import export
+
+    sink, model = sink_at(out), load(store, version)
+    contents = Contents(**wanted, filters=dict(read_filters(model, given)))
+    rows = export(store, version, model, contents, sink, follow=follow)
+    print(f"Wrote {rows:,} {contents.kind} of version {model.version} to {printable(out)}")
+    if follow:
+        print("It is written again after each run, refresh, rollback or move of its alias.")
+
+
+@sinks.command("list")
+def list_sinks(
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines.")] = False,
+    store: options.StoreUrl = options.DEFAULT_STORE,
+) -> None:
+    """List the sinks, with the version that was last written to each."""
+    from listing2vec.store.store import Store
+
+    rows: list[dict[str, object]] = [
+        {
+            "sink": record.location,
+            "holds": record.contents.kind,
+            "version": record.version,
+            "status": "stale"
+            if record.is_stale(Store(store, record.alias).current())
+            else "current",
+            "of": record.alias or "served",
+            "follows": record.follows,
+            "written": f"{record.written:%Y-%m-%dT%H:%M:%SZ}",
+            "error": record.error,
+        }
+        for record in Store(store).sinks.all()
+    ]
+    if not rows:
+        Store(store).manifest()  # fails, with advice for an empty or mistyped store
+        logger.info("There are no sinks. `listing2vec export neighbours --follow` adds one.")
+    print_records(rows, as_json)
+
+
+@sinks.command("push")
+def push(
+    store: options.StoreUrl = options.DEFAULT_STORE, log_json: options.LogJson = False
+) -> None:
+    """Write again to each following sink that is stale, or has lost its set."""
+    from listing2vec.store.store import Store
+    from listing2vec.workflow.exports import push_sinks
+
+    records, failures = Store(store).sinks.all(), []
+    if not records:
+        Store(store).manifest()  # fails, with advice for an empty or mistyped store
+    for alias in dict.fromkeys(record.alias for record in records):
+        try:
+            push_sinks(Store(store, alias))
+        except StaleSinks as error:
+            failures.append(str(error))
+    if failures:
+        raise StaleSinks("\n".join(failures))
+    following = sum(record.follows for record in records)
+    print(f"Following sinks that are up to date: {following} of {following}.")
+
+
+@sinks.command("remove")
+def remove(
+    location: Annotated[str, typer.Argument(metavar="FILE|URL", help="As `sinks list` shows it.")],
+    store: options.StoreUrl = options.DEFAULT_STORE,
+) -> None:
+    """Stop pushing to a sink and warning of it. What it holds stays."""
+    from listing2vec.sinks import sink_at
+    from listing2vec.store.store import Store
+    from listing2vec.workflow.exports import forget_sink
+
+    opened, location = Store(store), sink_at(location).location
+    if not (record := opened.sinks.find(location)):
+        raise InputError(f"{opened} has no sink {location}. `listing2vec sinks list` lists them.")
+    forget_sink(opened, record)
+    print(f"{printable(location)} is forgotten. It still holds version {record.version}.")

@@ -40,6 +40,7 @@ def report(
         f"{status.headline}.",
         f"Served now: {status.served}",
         f"Latest run: {status.latest_run}",
+        *(f"Sink: {sink}" for sink in status.sinks),
         f"Next step: {' '.join(status.next_steps)}",
     ]:
         logger.info("%s", printable(line))

@@ -86,7 +86,7 @@ def run_jobs(jobs: "list[Job]", *, direct: bool) -> None:
     """Run each job and print how it ended. One that the gate refuses does not stop the rest."""
     from listing2vec.logs.events import NoEvents
     from listing2vec.workflow.latest_run import failure_noted
-    from listing2vec.workflow.outcome import RefusedRun
+    from listing2vec.workflow.outcome import RefusedRun, UnpushedRun
 
     with failure_noted(jobs[0]):
         jobs[0].check()
@@ -100,6 +100,9 @@ def run_jobs(jobs: "list[Job]", *, direct: bool) -> None:
         except RefusedRun as refusal:
             print_outcome(refusal.outcome)
             refusals.append(str(refusal))
+        except UnpushedRun as failure:
+            print_outcome(failure.outcome)
+            raise
         except NoEvents as error:
             if job is jobs[-1]:
                 raise

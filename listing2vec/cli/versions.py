@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -36,6 +37,7 @@ def versions(
     if not records:
         opened.manifest()  # fails, with advice for an empty or mistyped store
     print_records(records, as_json)
+    _tell_of_sinks(opened)
     if opened.held():
         release = opened.command("rollback", "--release")
         logger.warning("The store is on hold. End the hold with `%s`.", release)
@@ -79,6 +81,7 @@ def rollback(
         print(f"Runs will not replace it until `{opened.command('rollback', '--release')}`.")
     else:
         print("The next run on new input replaces it. To prevent that, add --hold.")
+    _push_sinks(opened)
 
 
 def refresh(
@@ -113,6 +116,7 @@ def refresh(
     print(ending(outcome))
     if alias is None and (others := opened.aliases()):
         logger.info("Aliases are refreshed one by one, with --alias: %s.", ", ".join(others))
+    _push_sinks(opened)
 
 
 def warn_if_doubtful(manifest: "Manifest") -> None:
@@ -129,6 +133,23 @@ def print_records(records: list[dict[str, object]], as_json: bool) -> None:
     elif records:
         rows = [[_cell(value) for value in record.values()] for record in records]
         print_table(list(records[0]), rows, right=["listings", "sessions", "hr", "mrr"])
+
+
+def _tell_of_sinks(opened: "Store") -> None:
+    from listing2vec.store.store import Store
+
+    for sink in opened.sinks.of(opened.alias) if opened.alias else opened.sinks.all():
+        if sink.is_stale(current := Store(opened.location, sink.alias).history().current):
+            sink.warn_if_stale(current)
+        else:
+            logger.info("%s", sink.describe(current))
+
+
+def _push_sinks(opened: "Store") -> None:
+    from listing2vec.workflow.exports import push_sinks
+
+    sys.stdout.flush()  # The version is served already, however long the push takes.
+    push_sinks(opened)
 
 
 def _opened(store: str, alias: str | None) -> "Store":

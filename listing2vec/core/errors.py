@@ -53,3 +53,17 @@ class GateRefused(Listing2VecError):
     """The new version was kept for inspection and is not served."""
 
     exit_status = 3
+
+
+class SinkError(Listing2VecError):
+    """The destination of an export refused it, and still holds what it held."""
+
+
+class SinkUnreachable(SinkError, ConnectionError):
+    """The destination of an export did not answer. A later try may succeed."""
+
+
+class StaleSinks(Listing2VecError):
+    """A version is served, and a sink that should hold it does not."""
+
+    exit_status = 4

@@ -1,12 +1,14 @@
 """Writing a file, here or in object storage, so that no reader sees half of it."""
 
 import os
+import re
 import secrets
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from platformdirs import user_cache_path
 
@@ -20,6 +22,11 @@ def cache_root() -> Path:
 
 def is_url(location: str | Path) -> bool:
     return "://" in str(location)
+
+
+def holds_password(url: str) -> bool:
+    """Errs towards yes: an unescaped `/` or `?` in a password must not hide it."""
+    return bool(re.search(r"://[^@]*:[^@]*@|[?&]\w*password=", unquote(url), re.IGNORECASE))
 
 
 def filesystem(url: str) -> Any:

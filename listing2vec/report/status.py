@@ -33,6 +33,7 @@ class PointerStatus:
     next_steps: list[str]
     subject: str | None
     """The version to report on: the served one, or else the latest run's."""
+    sinks: list[str]
 
 
 class _Fate(NamedTuple):
@@ -62,6 +63,12 @@ def pointer_status(store: StoreReader, manifests: Sequence[Manifest]) -> Pointer
     if history.moves and not served:
         tone, headline = "bad", "The served version cannot be read"
         steps = [f"Serve the one before: `{store.command('rollback')}`.", *steps]
+    sinks = store.sinks.of(store.alias)
+    if stale := [sink for sink in sinks if sink.is_stale(history.current)]:
+        if tone != "bad":
+            tone = "bad" if any(sink.follows for sink in stale) else "warning"
+            headline += ", and a sink is stale"
+        steps = [*dict.fromkeys(sink.remedy for sink in stale), *steps]
     subject = served or latest
     return PointerStatus(
         store.alias,
@@ -71,6 +78,7 @@ def pointer_status(store: StoreReader, manifests: Sequence[Manifest]) -> Pointer
         detail,
         steps or ["Nothing needs doing."],
         subject.version if subject else None,
+        [sink.describe(history.current) for sink in sinks],
     )
 
 

@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from listing2vec.store.manifest import Manifest
 from listing2vec.store.pointer import Ending
+from listing2vec.store.sinks import SinkRecord
 
 _OWN = CollectorRegistry()
 _LATENCY = Histogram(
@@ -41,6 +42,7 @@ _GAUGES = {
     "latest_run_refused": "1 if the gate refused the latest run, and its version is not served.",
     "latest_run_failed": "1 if the latest run ended with an error.",
     "latest_run_age_seconds": "Time since the latest run ended.",
+    "stale_sinks": "Sinks that hold another version than the model, or whose latest push failed.",
 }
 
 
@@ -56,6 +58,7 @@ class ModelState:
     manifest: Manifest | None
     failing: bool
     latest_run: Ending | None
+    sinks: list[SinkRecord]
 
     def gauges(self) -> Iterator[tuple[str, float]]:
         manifest, run, now = self.manifest, self.latest_run, time.time()
@@ -67,6 +70,7 @@ class ModelState:
             yield "latest_run_age_seconds", now - run.time.timestamp()
         if manifest:
             yield "model_age_seconds", now - manifest.created.timestamp()
+            yield "stale_sinks", sum(sink.is_stale(manifest.version) for sink in self.sinks)
         if manifest and manifest.cutoff:
             yield "data_age_seconds", now - manifest.cutoff.timestamp()
 

@@ -13,6 +13,7 @@ from listing2vec.retrieval.conditions import filterable
 from listing2vec.serving import metrics
 from listing2vec.store.pointer import SERVED, Ending
 from listing2vec.store.reader import StoreReader
+from listing2vec.store.sinks import SinkRecord
 
 logger = logging.getLogger(__name__)
 
@@ -62,6 +63,7 @@ class Follower:
         self.problem: str | None = None
         """Why the pointer's version is not the one being served."""
         self.latest_run: Ending | None = None
+        self.sinks: list[SinkRecord] = []
         self.store = store
         self._refused: str | None = None
         self._polls_to_retry = 0
@@ -74,10 +76,12 @@ class Follower:
     def state(self) -> metrics.ModelState:
         served = self.served
         manifest = served.model.manifest if served else None
-        return metrics.ModelState(self.name, manifest, bool(self.problem), self.latest_run)
+        failing = bool(self.problem)
+        return metrics.ModelState(self.name, manifest, failing, self.latest_run, self.sinks)
 
     def survey(self) -> None:
         self.latest_run = self.store.pointer.runs().latest
+        self.sinks = self.store.sinks.of(self.store.alias)
 
     def poll(self) -> None:
         name = None

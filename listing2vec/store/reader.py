@@ -11,6 +11,7 @@ from listing2vec.store.local import LocalBackend
 from listing2vec.store.manifest import Manifest
 from listing2vec.store.pointer import ALIAS_NAME, ALIASES, SERVED, Pointer, checked_alias
 from listing2vec.store.s3 import S3Backend
+from listing2vec.store.sinks import SinkRecords
 from listing2vec.store.versions import StoredVersion, VersionInfo, Versions
 
 
@@ -23,6 +24,7 @@ class StoreReader:
         self._backend = self._backend_at(self.location)
         self._versions = Versions(self._backend)
         self.pointer = Pointer(self._backend, self.alias)
+        self.sinks = SinkRecords(self._backend)
 
     def __str__(self) -> str:
         store = f"the store {self.location}"
@@ -47,6 +49,10 @@ class StoreReader:
 
     def history(self) -> History:
         return self.pointer.history()
+
+    def warn_of_stale_sinks(self) -> None:
+        for record in self.sinks.of(self.alias):
+            record.warn_if_stale(self.history().current)
 
     def aliases(self) -> list[str]:
         """Their names. One whose first run has served nothing yet is among them."""

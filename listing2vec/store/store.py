@@ -91,6 +91,7 @@ class Store(StoreReader):
                 logger.warning("The store is on hold, so %s is kept and not served.", stored.name)
             elif serve:
                 self.serve(stored.name)
+        self.warn_of_stale_sinks()
 
     def serve(self, name: str, *, since: int | None = None, carry: Carry | None = None) -> str:
         """Point at a version, and return the name of what is then served.

@@ -1,109 +1,150 @@
-"""Writing a version's vectors and neighbours as files for other systems."""
+"""Exporting a version to a sink, and pushing again to the sinks that follow a pointer.
 
-from collections.abc import Iterable, Iterator
-from itertools import chain
-from pathlib import Path, PurePath
+A sink is stale whenever its record names another version than its pointer does. Nothing has to
+note that at the time of a move, so no kill and no other program can hide it.
+"""
 
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
-import pyarrow.parquet as pq
+import logging
+from collections.abc import Callable
+from contextlib import nullcontext
+from datetime import UTC, datetime
+from functools import partial
 
-from listing2vec.core import columns as c
-from listing2vec.core.errors import InputError
-from listing2vec.core.files import written_atomically
-from listing2vec.core.progress import progress
-from listing2vec.logs.texts import escape_formulas
+from listing2vec.core.errors import InputError, Listing2VecError, StaleSinks, StoreError
 from listing2vec.model import Model
+from listing2vec.sinks import Export, FileSink, Sink, sink_at
+from listing2vec.store.pointer import SERVED
+from listing2vec.store.sinks import Contents, SinkRecord
+from listing2vec.store.store import Store
 
-_BATCH = 16_384
-_WORD2VEC_ENDINGS = (".txt", ".vec", ".w2v")
+logger = logging.getLogger(__name__)
 
-
-def export_vectors(model: Model, out: str) -> int:
-    """Write Parquet or word2vec text, by the ending of `out`, and return the number of rows."""
-    ending = _ending(out, (".parquet", *_WORD2VEC_ENDINGS))
-    with written_atomically(out) as draft:
-        if ending == ".parquet":
-            return _write_parquet(_vector_batches(model), draft, model.version)
-        return _write_word2vec(model, draft)
+Perform = Callable[[str, Callable[[], None]], None]
+"""Calls a step, given its name. The flow passes one that makes it a Prefect task."""
 
 
-def export_neighbours(model: Model, out: str, k: int, *, same_market: bool) -> int:
-    """Write Parquet or CSV, by the ending of `out`, and return the number of rows."""
-    ending = _ending(out, (".parquet", ".csv"))
-    batches = model.neighbour_batches(k, same_market)
-    with written_atomically(out) as draft:
-        if ending == ".parquet":
-            return _write_parquet(batches, draft, model.version)
-        return _write_csv(batches, draft)
+def _pointer_named(location: str, version: str | None) -> Store | None:
+    """The store as an alias or the served pointer sees it. None for a version's own name."""
+    if not version or version == SERVED:
+        return Store(location)
+    return Store(location, version) if version in Store(location).aliases() else None
 
 
-def _ending(out: str, known: tuple[str, ...]) -> str:
-    ending = PurePath(out).suffix.lower()
-    if ending not in known:
-        raise InputError(f"Cannot tell the format of {out}. End its name in {', '.join(known)}.")
-    return ending
-
-
-def _vector_batches(model: Model) -> Iterator[pa.RecordBatch]:
-    table, vectors = model.listings.table, model.vectors
-    with progress("Writing vectors", len(vectors)) as step:
-        for start in range(0, len(vectors), _BATCH):
-            block = vectors[start : start + _BATCH]
-            rows = table.slice(start, _BATCH)
-            yield pa.record_batch(
-                {
-                    c.LISTING_ID: rows[c.LISTING_ID].combine_chunks(),
-                    "vector": pa.FixedSizeListArray.from_arrays(block.ravel(), block.shape[1]),
-                    c.SOURCE: rows[c.SOURCE].combine_chunks().cast(pa.string()),
-                }
-            )
-            step.advance(len(block))
-
-
-def _write_parquet(batches: Iterator[pa.RecordBatch], path: Path, version: str) -> int:
-    first = next(batches)
-    schema = first.schema.with_metadata({"listing2vec.version": version})
-    with pq.ParquetWriter(path, schema) as writer:
-        return _write_all(chain([first], batches), writer)
-
-
-def _write_csv(batches: Iterator[pa.RecordBatch], path: Path) -> int:
-    first = _inert(next(batches))
-    with pyarrow.csv.CSVWriter(path, first.schema) as writer:
-        return _write_all(chain([first], map(_inert, batches)), writer)
-
-
-def _write_all(
-    batches: Iterable[pa.RecordBatch], writer: pq.ParquetWriter | pyarrow.csv.CSVWriter
+def export(
+    location: str, name: str | None, model: Model, contents: Contents, sink: Sink, *, follow: bool
 ) -> int:
-    rows = 0
-    for batch in batches:
-        writer.write_batch(batch)
-        rows += len(batch)
+    """Write the model, which was loaded from the store by `name`, and return the number of rows.
+
+    The store records a sink that is to follow, and any server, whose readers would otherwise not
+    learn that it has fallen behind. Other exports need only read the store.
+    """
+    pointer, store = _pointer_named(location, name), Store(location)
+    if follow:
+        if pointer is None:
+            raise InputError(
+                f"Version {name} never changes, so there is nothing to follow. "
+                "Leave out --version, or give it an alias."
+            )
+        store.check_writable()
+    with store.sinks.lock(sink.location) if follow else nullcontext():
+        rows, receipt = _write(model, contents, sink)
+        record = SinkRecord(
+            location=sink.location,
+            contents=contents,
+            alias=pointer.alias if pointer else None,
+            follows=follow,
+            version=model.version,
+            written=datetime.now(UTC),
+            receipt=receipt,
+        )
+        if follow:
+            store.sinks.save(record)
+        else:
+            _note_single_export(store, record, bool(pointer) and not isinstance(sink, FileSink))
+    if follow and pointer and pointer.current() != model.version:
+        push_sinks(pointer)
     return rows
 
 
-def _inert(batch: pa.RecordBatch) -> pa.RecordBatch:
-    columns = [
-        escape_formulas(one) if pa.types.is_string(one.type) else one for one in batch.columns
-    ]
-    return pa.record_batch(columns, names=batch.schema.names)
+def _note_single_export(store: Store, record: SinkRecord, watched: bool) -> None:
+    try:
+        earlier = store.sinks.find(record.location)
+        if earlier and earlier.follows:
+            logger.warning(
+                "%s follows %s, so the next push replaces this export. To keep it, add --follow, "
+                "or end the pushes with `listing2vec sinks remove`.",
+                record.location,
+                f"the alias {earlier.alias}" if earlier.alias else "the served version",
+            )
+            facts = {"version": record.version, "written": record.written, "receipt": None}
+            store.sinks.save(earlier.model_copy(update=facts))
+        elif watched:
+            store.sinks.save(record)
+        elif earlier:
+            store.sinks.remove(record.location)
+    except (StoreError, OSError) as error:
+        logger.warning("The store cannot record this export, or warn when it is stale: %s", error)
 
 
-def _write_word2vec(model: Model, path: Path) -> int:
-    ids = model.listings.table[c.LISTING_ID]
-    if spaced := ids.filter(pc.match_substring_regex(ids, r"\s"))[:1].to_pylist():
-        raise InputError(
-            f"word2vec text cannot hold an id with white space, such as {spaced[0]!r}. "
-            "Export to a .parquet file instead."
+def push_sinks(store: Store, perform: Perform = lambda name, step: step()) -> None:
+    """Bring the pointer's sinks up to date. `StaleSinks` is raised once all have been tried.
+
+    Call it after whatever may move the pointer, outside the locks, so that no push delays a move.
+    """
+    failures = []
+    for record in store.sinks.of(store.alias):
+        if not record.follows:
+            record.warn_if_stale(store.current())
+            continue
+        try:
+            perform("push", partial(_push, store, record.location))
+        except (Listing2VecError, OSError) as error:
+            failures.append(f"\n  {record.location}: {error}")
+    if failures:
+        served = f"served as {store.alias}" if store.alias else "served"
+        raise StaleSinks(
+            f"Version {store.current()} is {served}, but could not be pushed to:{''.join(failures)}"
+            "\nTo try again: `listing2vec sinks push`."
         )
-    rows, dim = model.vectors.shape
-    with path.open("w", encoding="utf-8", newline="\n") as file:
-        file.write(f"{rows} {dim}\n")
-        for batch in _vector_batches(model):
-            numbers = pc.binary_join(batch["vector"].cast(pa.list_(pa.string())), " ")
-            lines = pc.binary_join_element_wise(batch[c.LISTING_ID], numbers, " ")
-            file.writelines(f"{line}\n" for line in lines.to_pylist())
-    return int(rows)
+
+
+def forget_sink(store: Store, record: SinkRecord) -> None:
+    """It waits for a push under way, which would write the record again."""
+    with store.sinks.lock(record.location):
+        store.sinks.remove(record.location)
+
+
+def _push(store: Store, location: str) -> None:
+    """The pointer is read under the lock, so pushes that had to wait share one write."""
+    with store.sinks.lock(location):
+        record = store.sinks.find(location)
+        if not (record and record.follows and record.alias == store.alias):
+            return
+        try:
+            sink = sink_at(location)
+            # The sink may have lost the set, or been given another, since the record was written.
+            intact = record.receipt is not None and sink.receipt() == record.receipt
+            while not intact or record.version != store.current():
+                model = Model(store.fetch())
+                rows, receipt = _write(model, record.contents, sink)
+                facts = {"version": model.version, "written": datetime.now(UTC), "receipt": receipt}
+                record, intact = record.model_copy(update={**facts, "error": None}), True
+                store.sinks.save(record)
+                kind = record.contents.kind
+                logger.info("Pushed %s %s of %s to %s", f"{rows:,}", kind, model.version, location)
+        except (Listing2VecError, OSError) as error:
+            store.sinks.save(record.model_copy(update={"error": str(error)}))
+            raise
+        if record.error:
+            store.sinks.save(record.model_copy(update={"error": None}))
+
+
+def _write(model: Model, contents: Contents, sink: Sink) -> tuple[int, str | None]:
+    """Return the number of rows, and the sink's receipt."""
+    export = Export(model, contents)
+    for note in export.notes:
+        logger.warning("%s", note)
+    receipt = sink.write(export)
+    if not export.rows:
+        logger.warning("No listing has a neighbour in %s. Check the filters.", sink.location)
+    return export.rows, receipt

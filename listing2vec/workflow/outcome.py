@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from listing2vec.core.errors import GateRefused
+from listing2vec.core.errors import GateRefused, StaleSinks
 from listing2vec.core.quality import Check
 from listing2vec.core.settings import Settings
 from listing2vec.core.settings.run import RunSettings
@@ -46,6 +46,17 @@ class RefusedRun(GateRefused):
             f"Inspect it with `listing2vec report --version {version.name}`. "
             "To override the gate, run again with --force."
         )
+
+
+class UnpushedRun(StaleSinks):
+    """Carries the outcome of a run whose only failure was a push."""
+
+    def __init__(self, message: str, outcome: Outcome) -> None:
+        super().__init__(message, outcome)
+        self.outcome = outcome
+
+    def __str__(self) -> str:
+        return str(self.args[0])
 
 
 def _reason(check: Check) -> str:

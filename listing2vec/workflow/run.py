@@ -3,12 +3,12 @@
 import logging
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from listing2vec.core.errors import DamagedVersion, Listing2VecError
+from listing2vec.core.errors import DamagedVersion, Listing2VecError, StaleSinks
 from listing2vec.core.progress import progress
 from listing2vec.core.settings import Settings
 from listing2vec.model import Model
@@ -16,20 +16,36 @@ from listing2vec.store.history import History
 from listing2vec.store.store import PointerMoved, Store
 from listing2vec.store.versions import VersionInfo
 from listing2vec.workflow.carry import carry_refreshes
+from listing2vec.workflow.exports import Perform, push_sinks
 from listing2vec.workflow.job import Job, digest
 from listing2vec.workflow.latest_run import failure_noted, noted
-from listing2vec.workflow.outcome import Outcome, conclude, warn_if_stale
+from listing2vec.workflow.outcome import Outcome, UnpushedRun, conclude, warn_if_stale
 from listing2vec.workflow.stages import STAGES, Run, Stage
 from listing2vec.workflow.workspace import Workspace
 
 logger = logging.getLogger(__name__)
 
-Perform = Callable[[str, Callable[[], None]], None]
-"""Calls a stage, given its name. The flow passes one that makes it a Prefect task."""
-
 
 def run(job: Job, perform: Perform = lambda name, stage: stage()) -> Outcome:
-    """Publish a version of the job's input, unless the store has one. May raise `RefusedRun`."""
+    """Publish a version of the job's input, unless the store has one, and push it to the sinks.
+
+    May raise `RefusedRun` or `UnpushedRun`.
+    """
+    try:
+        outcome = _publish(job, perform)
+    except Exception:
+        with suppress(Listing2VecError, OSError):  # The first error is the one to report.
+            Store(job.store, job.alias).warn_of_stale_sinks()
+        raise
+    if not (job.backfill or job.no_serve):
+        try:
+            push_sinks(Store(job.store, job.alias), perform)
+        except StaleSinks as error:
+            raise UnpushedRun(str(error), outcome) from None
+    return outcome
+
+
+def _publish(job: Job, perform: Perform) -> Outcome:
     with failure_noted(job):
         settings = job.read_settings()
         fingerprint = job.fingerprint(settings)

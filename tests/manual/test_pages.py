@@ -20,6 +20,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*
 GUIDES = sorted(ROOT.glob("docs/guides/*.md"))
 SERVE = re.compile(r"listing2vec serve(?: --store (?P<store>\S+))?(?P<options>.*)")
 ADDRESS = "localhost:8000"
+REDIS, POSTGRES = "redis://localhost:6379/0", "postgresql://localhost/shop"
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 ENVIRONMENT = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
@@ -35,7 +36,24 @@ def run(command, folder):
     assert done.returncode == 0, f"{command[-1]}\n{done.stdout}\n{done.stderr}"
 
 
-def follow(page, folder):
+@pytest.fixture
+def databases(request):
+    """Maps the addresses of Redis and PostgreSQL in a page to those of the tests' own servers."""
+
+    def stand_ins(page):
+        text, addresses = page.read_text(), {}
+        if REDIS in text:
+            addresses[REDIS] = request.getfixturevalue("redis").url
+        if POSTGRES in text:
+            postgres = request.getfixturevalue("postgres")
+            postgres.require_pgvector()
+            addresses[POSTGRES] = postgres.url
+        return addresses
+
+    return stand_ins
+
+
+def follow(page, folder, stand_ins):
     """Run a page's examples in order.
 
     A block that is only `listing2vec serve` starts a server on a free port, which stands in for
@@ -52,6 +70,8 @@ def follow(page, folder):
             if server:
                 wait_for_current(server, store)
                 code = code.replace(ADDRESS, server.url.removeprefix("http://"))
+            for address, stand_in in stand_ins.items():
+                code = code.replace(address, stand_in)
             assert ADDRESS not in code, "the page has started no server"
             if language == "sh":
                 run(["bash", "-euo", "pipefail", "-c", code], folder)
@@ -74,16 +94,16 @@ def after_the_demo(tmp_path_factory):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in PAGES if examples(p)], ids=lambda page: page.name)
-def test_examples_run(page, after_the_demo, tmp_path):
-    follow(page, shutil.copytree(after_the_demo, tmp_path / "reader"))
+def test_examples_run(page, after_the_demo, tmp_path, databases):
+    follow(page, shutil.copytree(after_the_demo, tmp_path / "reader"), databases(page))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("guide", GUIDES, ids=lambda page: page.name)
-def test_a_guide_leads_from_the_sample_to_its_result(guide, tmp_path):
+def test_a_guide_leads_from_the_sample_to_its_result(guide, tmp_path, databases):
     assert examples(guide)
     shutil.copytree(ROOT / "data", tmp_path / "data")
-    follow(guide, tmp_path)
+    follow(guide, tmp_path, databases(guide))
 
 
 @pytest.mark.parametrize("page", PAGES + GUIDES, ids=lambda page: page.name)

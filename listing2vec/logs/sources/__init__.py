@@ -6,6 +6,7 @@
 from collections.abc import Sequence
 
 from listing2vec.core.errors import InputError
+from listing2vec.core.postgres import is_postgres
 from listing2vec.logs.sources import frames, postgres
 from listing2vec.logs.sources.base import Source, SourceUnreachable
 from listing2vec.logs.sources.finding import find_files
@@ -18,7 +19,7 @@ def find_sources(locations: Sequence[str]) -> list[Source]:
     sources: set[Source] = set()
     for location in map(str, locations):
         found: Sequence[Source]
-        if postgres.is_postgres(location):
+        if is_postgres(location):
             found = [postgres.PostgresTable.at(location)]
         elif location.startswith(frames.SCHEME):
             found = [frames.Frame.at(location)]

@@ -1,16 +1,15 @@
 """A table or view in PostgreSQL: `postgresql://USER@HOST/DATABASE?table=NAME`."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self
-from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.csv
 
 from listing2vec.core.errors import InputError
+from listing2vec.core.postgres import TableUrl, driver, first_line, quoted
 from listing2vec.logs import batches
 from listing2vec.logs.sources.base import SourceUnreachable, WarehouseTable
 
@@ -25,10 +24,6 @@ _TYPES = {
 """Any other type is read as text."""
 
 
-def is_postgres(location: str) -> bool:
-    return bool(re.match(r"postgres[\w+]*://", location, re.IGNORECASE))
-
-
 @dataclass(frozen=True)
 class PostgresTable(WarehouseTable):
     server: str = field(repr=False)
@@ -38,17 +33,8 @@ class PostgresTable(WarehouseTable):
 
     @classmethod
     def at(cls, url: str) -> Self:
-        if re.search(r"://[^@]*:[^@]*@|[?&]\w*password=", unquote(url), re.IGNORECASE):
-            raise InputError(
-                "A PostgreSQL URL must not hold a password, since URLs are logged and stored. "
-                "Take it out, and put it in the environment as PGPASSWORD, or in ~/.pgpass."
-            )
-        address, _, query = url.partition("?")
-        options = [option for option in query.split("&") if not option.startswith("table=")]
-        if not (table := re.search(r"(?:^|&)table=([^&]+)", query)):
-            raise InputError(f"{url} names no table. Write postgresql://HOST/DB?table=NAME.")
-        server = "?".join([address, "&".join(options)]).removesuffix("?")
-        return cls(url, server, ".".join(map(_quoted, unquote(table[1]).split(".", 1))))
+        server, names = TableUrl.parse(url)
+        return cls(url, server, quoted(*names))
 
     def stamp(self) -> str:
         """The server hashes the rows, so an update or a deletion shows as well as an insert."""
@@ -56,7 +42,7 @@ class PostgresTable(WarehouseTable):
         return f"{self.url} {self._first_row(f'count(*), {digest}')}"
 
     def maximum(self, column: str) -> Any:
-        return self._first_row(f"max({_quoted(column)})")[0]
+        return self._first_row(f"max({quoted(column)})")[0]
 
     def schema(self) -> pa.Schema:
         return pa.schema({name: kind for name, (kind, _) in self._columns().items()})
@@ -79,7 +65,7 @@ class PostgresTable(WarehouseTable):
         found = {}
         with self._cursor() as cursor:
             for column in cursor.execute(f"SELECT * FROM {self.name} LIMIT 0").description:
-                value, kind = _quoted(column.name), column.type_display.partition("(")[0]
+                value, kind = quoted(column.name), column.type_display.partition("(")[0]
                 # A whole number may be an id with more digits than a float has.
                 kind = "float8" if kind == "numeric" and column.scale else kind
                 if column.type_display.endswith("]"):
@@ -100,25 +86,19 @@ class PostgresTable(WarehouseTable):
 
     @contextmanager
     def _cursor(self) -> Iterator[Any]:
-        try:
-            import psycopg
-        except ImportError:
-            raise InputError(
-                f"Cannot reach {self.url} without another package: "
-                "pip install 'listing2vec[postgres]'"
-            ) from None
+        psycopg = driver(self.url)
         try:
             with psycopg.connect(self.server, client_encoding="utf8") as connection:
                 connection.read_only = True
                 yield connection.execute("SET TimeZone = 'UTC'; SET DateStyle = 'ISO'")
         except psycopg.OperationalError as error:
             raise SourceUnreachable(
-                f"Cannot reach {self.url}: {_first_line(error)}. Check the host, the user and "
+                f"Cannot reach {self.url}: {first_line(error)}. Check the host, the user and "
                 "PGPASSWORD."
             ) from None
         except psycopg.Error as error:
             raise InputError(
-                f"Cannot read {self.url}: {_first_line(error)}. Check the URL, the table's name "
+                f"Cannot read {self.url}: {first_line(error)}. Check the URL, the table's name "
                 "and your access."
             ) from None
 
@@ -136,11 +116,3 @@ def _parsed(text: bytearray, schema: pa.Schema) -> list[pa.RecordBatch]:
             false_values=["f"],
         ),
     ).to_batches()
-
-
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]

@@ -1,0 +1,185 @@
+"""Neighbours as one Redis hash, from a listing's id to its JSON: `redis://HOST/0?key=NAME`.
+
+An export fills a draft key and then renames it, which readers see as one step.
+"""
+
+import json
+import os
+import re
+import secrets
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from listing2vec.core.errors import InputError, SinkError, SinkUnreachable
+from listing2vec.core.files import holds_password
+from listing2vec.sinks.export import Export
+
+DEFAULT_KEY = "listing2vec:neighbours"
+_PASSWORD = "REDISCLI_AUTH"
+"""The variable that redis-cli reads too."""
+_OPTIONS = ("key", "username", "ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
+_LABEL = ""
+"""The field that marks the hash as an export. No listing has an empty id."""
+_LEASE_SECONDS = 30
+"""A draft expires this long after its writer's last sign of life."""
+_TIMEOUT_SECONDS = 20
+_CHARACTERS_A_COMMAND = 1 << 19
+"""Redis runs one command at a time, so a reader waits for at most one such: a millisecond or so."""
+
+
+class RedisSink:
+    def __init__(self, url: str) -> None:
+        # redis-cli takes a lone word before @ for the password, so that is refused as well.
+        if holds_password(url) or "@" in url:
+            raise InputError(
+                "A Redis URL must not hold a password, since URLs are logged and stored. Put it in "
+                f"the environment as {_PASSWORD}, and write redis://HOST/0?username=NAME."
+            )
+        form = "Write redis://HOST:PORT/0?key=NAME."
+        try:
+            parts = urlsplit(url, allow_fragments=False)
+            port = 6379 if parts.port is None else parts.port
+        except ValueError:
+            raise InputError(f"Cannot read the host and port of the Redis URL. {form}") from None
+        options = dict(parse_qsl(parts.query.replace("+", "%2B"), keep_blank_values=True))
+        if unknown := options.keys() - set(_OPTIONS):
+            raise InputError(
+                f"A Redis URL has no option {min(unknown)!r:.20}. Known: {', '.join(_OPTIONS)}."
+            )
+        self.location, self._key = url, options.pop("key", DEFAULT_KEY)
+        if not (parts.hostname and self._key and re.fullmatch(r"/?[0-9]{0,9}", parts.path)):
+            raise InputError(f"Cannot read {url}. {form}")
+        self._address: dict[str, Any] = {
+            "host": parts.hostname,
+            "port": port,
+            "db": int(parts.path[1:] or 0),
+            "ssl": parts.scheme == "rediss",
+            **options,
+        }
+
+    def write(self, export: Export) -> str:
+        if export.kind != "neighbours":
+            raise InputError("Redis takes neighbours. Export vectors to a file or to PostgreSQL.")
+        receipt = secrets.token_hex(8)
+        draft = f"{self._key}:draft:{receipt}"
+        # It has a list's shape, so that a reader who asks for an empty id gets no surprise.
+        label = {"listing2vec": receipt, "version": export.version, "neighbours": []}
+        with self._client() as client:
+            self._refuse_foreign_key(client)
+            with _leased(client, draft):
+                for fields in _commands(json.dumps(label), export):
+                    adding = client.pipeline().hset(draft, mapping=fields)
+                    adding.expire(draft, _LEASE_SECONDS).execute()
+                switch = partial(self._switch, draft, len(export.model.listings) + 1)
+                client.transaction(switch, self._key, draft)
+        return receipt
+
+    def receipt(self) -> str | None:
+        with self._client() as client:
+            return self._receipt(client)
+
+    def _switch(self, draft: str, fields: int, watching: Any) -> None:
+        """The client repeats this if either key changes between the checks and the renaming."""
+        self._refuse_foreign_key(watching)
+        if watching.hlen(draft) != fields:
+            raise SinkError(
+                f"{self.location} dropped the new set while it was being written, and keeps the "
+                "old one. Check that Redis has memory for both, and export again."
+            )
+        watching.multi()
+        watching.unlink(self._key)  # RENAME alone would free the old set while readers wait.
+        watching.rename(draft, self._key)
+        watching.persist(self._key)
+
+    def _receipt(self, client: Any) -> str | None:
+        if client.type(self._key) == b"hash":
+            with suppress(ValueError, TypeError, KeyError):
+                return str(json.loads(client.hget(self._key, _LABEL))["listing2vec"])
+        return None
+
+    def _refuse_foreign_key(self, client: Any) -> None:
+        if client.exists(self._key) and not self._receipt(client):
+            raise InputError(
+                f"The key {self._key!r} of {self.location} holds something that listing2vec did "
+                "not write, so it is left alone. Name another with ?key=NAME, or delete it."
+            )
+
+    @contextmanager
+    def _client(self) -> Iterator[Any]:
+        try:
+            import redis
+            from redis.backoff import NoBackoff
+            from redis.retry import Retry
+        except ImportError:
+            raise InputError(
+                f"Cannot reach {self.location} without another package: "
+                "pip install 'listing2vec[redis]'"
+            ) from None
+        password = os.environ.get(_PASSWORD) or None
+
+        def reason(error: Exception) -> str:
+            # A server that does not know a command quotes its arguments, even those of AUTH.
+            text = str(error).replace(password, "***") if password else str(error)
+            return text.rpartition("caused error: ")[2][:300].rstrip(". ")
+
+        try:
+            with redis.Redis(
+                **self._address,
+                password=password,
+                protocol=2,
+                socket_timeout=_TIMEOUT_SECONDS,
+                retry=Retry(NoBackoff(), 0),  # A flow retries the whole push.
+            ) as client:
+                yield client
+        except redis.AuthenticationError as error:
+            raise SinkError(
+                f"Cannot log in to {self.location}: {reason(error)}. Check {_PASSWORD}."
+            ) from None
+        except (redis.ConnectionError, redis.TimeoutError) as error:
+            raise SinkUnreachable(
+                f"Cannot reach {self.location}: {reason(error)}. Check the host and the port."
+            ) from None
+        except redis.RedisError as error:
+            raise SinkError(
+                f"Cannot write to {self.location}: {reason(error)}. It must be a primary outside "
+                "a cluster, with memory for two sets."
+            ) from None
+
+
+def _commands(label: str, export: Export) -> Iterator[dict[str, str]]:
+    """The hash's fields, a command's worth at a time."""
+    fields, size = {_LABEL: label}, 0
+    for listing_id, document in export.documents():
+        if size > _CHARACTERS_A_COMMAND:
+            yield fields
+            fields, size = {}, 0
+        fields[listing_id] = document
+        size += len(document)
+    yield fields
+
+
+@contextmanager
+def _leased(client: Any, draft: str) -> Iterator[None]:
+    """Keep the draft from expiring while slow lists are computed, and remove it afterwards."""
+    from redis import RedisError
+
+    done = threading.Event()
+
+    def renew() -> None:
+        while not done.wait(_LEASE_SECONDS / 5):
+            with suppress(RedisError):  # The writer meets the same fault, and reports it.
+                client.expire(draft, _LEASE_SECONDS)
+
+    renewing = threading.Thread(target=renew, daemon=True)
+    renewing.start()
+    try:
+        yield
+    finally:
+        done.set()
+        renewing.join()
+        with suppress(RedisError):  # Then it expires.
+            client.unlink(draft)
