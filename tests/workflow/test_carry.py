@@ -1,9 +1,14 @@
 """What runs and rollbacks do to the changes that refreshes made."""
 
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import pandas as pd
 import pytest
 
 from listing2vec.workflow.run import run
+from tests.cli.commands import process
 from tests.workflow.nights import Recorder, after, interrupt_at
 
 A, B, C = "L000001", "L000002", "L000003"
@@ -73,6 +78,21 @@ def test_a_held_run_keeps_a_whole_catalogue_that_came_later(serving_site):
     assert (model.listing(A)["title"], model.listing(B)["active"]) == (None, False)
     assert model.listing(A)["country"], "only the run has declared it"
     assert len(model.similar("new")) == 12
+
+
+@pytest.mark.slow
+def test_a_run_under_prefect_keeps_a_change_too(serving_site, tmp_path):
+    site, first = serving_site, serving_site.store.current()
+    environment = {k: v for k, v in os.environ.items() if k != "PREFECT_API_URL"}
+    environment["PREFECT_HOME"] = str(tmp_path / "prefect")
+    with ThreadPoolExecutor() as pool:
+        night = pool.submit(process, "run", *site.arguments("train.seed=1"), env=environment)
+        while not (site.store.pointer.runs().started or night.done()):
+            time.sleep(0.01)
+        assert site.change(f"listing_id,price\n{A},7\n").status == 0
+    assert "with later changes to the catalogue" in night.result().out, night.result().err
+    assert site.store.manifest().origin != first
+    assert site.model().listing(A)["price"] == 7
 
 
 def test_clicks_alone_do_not_bring_a_delisted_listing_back(serving_site):

@@ -7,8 +7,11 @@ import pytest
 
 import listing2vec
 from listing2vec.indexing import changes
+from listing2vec.serving.watcher import Watcher
 from listing2vec.store.store import Store
 from tests.cli.commands import cli, process
+from tests.store.bucket import serving_bucket
+from tests.workflow.nights import Site
 
 QUERY = "L000001"
 
@@ -134,6 +137,28 @@ def test_the_gate_refuses_a_catalogue_that_is_nearly_all_inactive(serving_site, 
     assert site.command("refresh", kind, file, "--force").status == 0
     assert site.store.manifest().verdict.overridden
     assert site.model().listings.active.sum() == 10
+
+
+@pytest.mark.slow
+def test_a_server_of_a_store_in_s3_downloads_only_each_layer(serving_site, tmp_path, monkeypatch):
+    with serving_bucket(tmp_path / "writer") as bucket:
+        site, first = Site(serving_site.files, Store(f"{bucket.url}/s")), serving_site.store.fetch()
+        site.store.publish(first.folder, first.manifest, serve=True)
+        with monkeypatch.context() as patch:
+            patch.setenv("LISTING2VEC_CACHE", str(tmp_path / "server"))
+            server = Watcher(Store(site.store.location))
+        server.poll()
+        for n in range(5):
+            assert site.change(f"listing_id,price\nnew{n},7\n").status == 0
+            bucket.requests.clear()
+            server.poll()
+            assert len(server.require().model.similar(f"new{n}")) == 12
+            of_base = [path for _, path in bucket.requests if first.name in path]
+            assert {path.rpartition("/")[2] for path in of_base} == {
+                "manifest.json",
+                "manifest.sha256",
+            }
+        assert site.statuses() == [*["superseded"] * 3, "served"]
 
 
 def test_an_alias_is_refreshed_only_by_name(serving_site):
