@@ -100,3 +100,17 @@ def test_refresh_obeys_the_device(serving_site, monkeypatch):
         manifest = stored.manifest.refreshed(layer=False, settings=settings)
         site.store.publish(stored.folder, manifest, serve=True)
         assert looks_for_a_gpu() is expected
+
+
+def test_the_feature_export_inherits_the_runs_column_mapping(serving_site, tmp_path):
+    site, stored = serving_site, serving_site.store.fetch()
+    events = pd.read_parquet(site.files.events).rename(columns={"listing_id": "thing"})
+    events.to_parquet(site.files.events)
+    export = ["export", "features", site.files.events, "--out", tmp_path / "features.parquet"]
+    assert site.command(*export).status == 2
+
+    settings = stored.manifest.settings
+    settings["events"]["columns"] = {"listing_id": "thing"}
+    manifest = stored.manifest.refreshed(layer=False, settings=settings)
+    site.store.publish(stored.folder, manifest, serve=True)
+    assert site.command(*export).status == 0
