@@ -13,6 +13,13 @@ from listing2vec.core import columns as c
 logger = logging.getLogger(__name__)
 
 _FOLDER = Path("demo")
+_ATTRIBUTES = {
+    "bedrooms": "number",
+    "reviews": "number",
+    "five_star_share": "number",
+    "country": "label",
+}
+"""Columns of the simulated catalogue that are not built in."""
 
 
 def demo(direct: Direct = False) -> None:
@@ -28,6 +35,7 @@ def demo(direct: Direct = False) -> None:
         listings=str(files.listings),
         users=str(files.users),
         store=str(_FOLDER / "store"),
+        overrides=[f"listings.attributes.{name}={kind}" for name, kind in _ATTRIBUTES.items()],
     )
     run_jobs([job], direct=direct)
 
@@ -38,7 +46,7 @@ def demo(direct: Direct = False) -> None:
     print("\nTry next:")
     store = f"--store {job.store}"
     for command in (
-        f"similar {most_clicked} --any-market --max-price 100 {store}",
+        f"similar {most_clicked} --any-market --max-per market=3 --where bedrooms=1 {store}",
         f"report {store}",
         f"serve {store}",
         "init YOUR_EVENTS --listings YOUR_CATALOGUE",

@@ -21,7 +21,7 @@ class RequireToken:
 
     def __init__(self, app: ASGIApp, token: str) -> None:
         self.app = app
-        self._token = token.encode()
+        self._token = token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or self._admits(scope):
@@ -36,7 +36,10 @@ class RequireToken:
         return await response(scope, receive, send)
 
     def _admits(self, scope: Scope) -> bool:
-        if scope["path"] in _OPEN_PATHS or scope["path"].startswith(_OPEN_FOLDERS):
-            return True
-        scheme, _, token = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
-        return scheme.lower() == b"bearer" and compare_digest(token.strip(), self._token)
+        is_open = scope["path"] in _OPEN_PATHS or scope["path"].startswith(_OPEN_FOLDERS)
+        return is_open or has_token(scope, self._token)
+
+
+def has_token(scope: Scope, token: str) -> bool:
+    scheme, _, given = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
+    return scheme.lower() == b"bearer" and compare_digest(given.strip(), token.encode())

@@ -3,18 +3,16 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
-from typing import Any
 
 from fastapi import Depends, FastAPI, Response
 from fastapi.security import HTTPBearer
-from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from listing2vec.serving import failures, metrics
 from listing2vec.serving.access import RequireToken
 from listing2vec.serving.api import add_api, answer
-from listing2vec.serving.examples import with_examples
 from listing2vec.serving.explorer import add_explorer
+from listing2vec.serving.openapi import add_openapi
 from listing2vec.serving.reports import report_routes
 from listing2vec.serving.schemas import MAX_BODY_BYTES, Answer
 from listing2vec.serving.transfers import ANSWERS_BYTES, BODIES_BYTES, Budget
@@ -34,20 +32,14 @@ def create_app(store: str, *, token: str = "", poll_seconds: float = 1.0) -> Fas
         with watcher.following(poll_seconds):
             yield
 
-    app: FastAPI = FastAPIOffline(
+    app = FastAPI(
         title="listing2vec",
         summary="Similar listings, recommendations and ranking features.",
         version=version("listing2vec"),
         lifespan=lifespan,
         max_body_size=MAX_BODY_BYTES,
         responses=failures.DOCUMENTED,
-        redoc_url=None,
-        static_url="/docs/static",
-        swagger_ui_parameters={
-            "validatorUrl": None,
-            "tagsSorter": "alpha",
-            "tryItOutEnabled": True,
-        },
+        openapi_url=None,
         # Only gives the OpenAPI page its Authorize button: the middleware does the checking.
         dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],
     )
@@ -63,8 +55,7 @@ def create_app(store: str, *, token: str = "", poll_seconds: float = 1.0) -> Fas
     app.add_api_route("/healthz", alive, methods=["HEAD"], include_in_schema=False)
     _add_monitoring(app, watcher)
     _add_pages(app, watcher)
-    # The OpenAPI page is open to all, so with a token it must not show the catalogue.
-    _add_examples(app, None if token else watcher)
+    add_openapi(app, watcher, token)
     return app
 
 
@@ -96,13 +87,3 @@ def _add_pages(app: FastAPI, watcher: Watcher) -> None:
     bounded = [Depends(turn, scope="function")]
     app.include_router(report_routes(watcher), dependencies=bounded)
     add_explorer(app, watcher, bounded)
-
-
-def _add_examples(app: FastAPI, watcher: Watcher | None) -> None:
-    plain = app.openapi
-
-    def openapi() -> dict[str, Any]:
-        served = watcher.served if watcher else None
-        return with_examples(plain(), served.model if served else None)
-
-    app.openapi = openapi  # type: ignore[method-assign]

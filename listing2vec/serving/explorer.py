@@ -1,12 +1,14 @@
-"""The explorer page, and the routes that only it calls."""
+"""The explorer page, and the routes that only it calls.
+
+They read single rows and decoded columns, and never the whole table or all the vectors, which on
+a layer of changes would be copies.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from fastapi import APIRouter, FastAPI, Query, Response
 from fastapi.params import Depends
 from fastapi.responses import FileResponse
@@ -14,19 +16,26 @@ from fastapi.staticfiles import StaticFiles
 
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Ints
+from listing2vec.core.attributes import Kind
 from listing2vec.core.projection import sample
-from listing2vec.retrieval.listings import TRAINED, Listings
+from listing2vec.retrieval.conditions import OPERATORS, filterable
+from listing2vec.retrieval.listings import Listings
 from listing2vec.serving.api import answer
 from listing2vec.serving.reports import PAGE_HEADERS
 from listing2vec.serving.route import QueryRoute
 from listing2vec.serving.schemas import MAX_ID_LENGTH, History
+from listing2vec.serving.search import matching_rows
 from listing2vec.serving.watcher import Served, Watcher
+from listing2vec.serving.workload import Steps
+from listing2vec.store.pointer import SERVED
 
-_STATIC = Path(__file__).with_name("static")
-_MATCHES = 24
-_WORDS = 8
-_CHOICES = 2000
-_BACKDROP = 800
+STATIC = Path(__file__).with_name("static")
+_MATCHES_A_PAGE = 24
+_CARDS_WITH_REASONS = 24
+"""A card's reasons cost more than the whole list, so the page asks for later ones on demand."""
+_SUGGESTED_VALUES = 1000
+"""The commonest of a label. Any other can still be typed."""
+_BACKDROP_DOTS = 800
 
 
 def add_explorer(app: FastAPI, watcher: Watcher, dependencies: Sequence[Depends]) -> None:
@@ -34,92 +43,116 @@ def add_explorer(app: FastAPI, watcher: Watcher, dependencies: Sequence[Depends]
 
     @routes.get("/")
     async def page() -> Response:
-        return FileResponse(_STATIC / "index.html", headers=PAGE_HEADERS)
+        return FileResponse(STATIC / "index.html", headers=PAGE_HEADERS)
 
     @routes.get("/explorer/overview")
-    def overview() -> Response:
-        served = watcher.require()
-        table, projection = served.model.listings.table, served.projection
-        dots = []
-        if projection:
-            dots = table.select([c.LISTING_ID, c.TITLE, c.MARKET]).take(projection.rows).to_pylist()
-            dots = [d | {"tsne": p} for d, p in zip(dots, projection.points.tolist(), strict=True)]
+    def overview(model: str = SERVED) -> Response:
+        served = watcher.require(model)
+        listings = served.model.listings
         return answer(
             served.model,
-            listings=len(table),
-            columns=[name for name in c.ATTRIBUTES if table[name].null_count < len(table)],
-            markets=_choices(table[c.MARKET]),
-            types=_choices(table[c.LISTING_TYPE]),
-            sample=dots,
+            models=[name for name, follower in watcher.followers.items() if follower.served],
+            listings=len(listings),
+            attributes=[
+                _attribute(listings, name, kind)
+                for name, kind in filterable(listings).items()
+                if name == c.NEW or not listings.all_unknown(name)
+            ],
+            sample=_projected_sample(served),
         )
 
     @routes.get("/explorer/search")
-    def search(q: Annotated[str, Query(max_length=MAX_ID_LENGTH)] = "") -> Response:
-        served = watcher.require()
-        rows = _matches(served.model.listings, q.strip())
-        return answer(served.model, total=len(rows), listings=_cards(served, rows[:_MATCHES]))
+    def search(
+        q: Annotated[str, Query(max_length=MAX_ID_LENGTH)] = "",
+        offset: Annotated[int, Query(ge=0)] = 0,
+        model: str = SERVED,
+    ) -> Response:
+        served = watcher.require(model)
+        rows = matching_rows(served.model.listings, q.strip())
+        cards = _cards(served, rows[offset : offset + _MATCHES_A_PAGE])
+        return answer(served.model, total=len(rows), listings=cards)
 
-    def neighbours(query: History) -> Response:
-        served = watcher.require(query.model)
-        model, history = served.model, query.history
-        if len(history) == 1:
-            found = model.similar(history[0], query.k, query.same_market, **query.filters())
-        else:
-            found = model.recommend(history, query.k, query.same_market, **query.filters())
-        clicked = model.listings.known_rows(history)
-        rows = model.listings.known_rows(n.listing_id for n in found)
-        cards = zip(_cards(served, rows), found, strict=True)
-        return answer(
-            model,
-            history=_cards(served, clicked),
-            explanation=model.explain(model.listings.ids(clicked)[-1]),
-            listings=[card | neighbour._asdict() for card, neighbour in cards],
-            places=_places(model.listings, np.append(clicked[-1], rows)),
-        )
+    def neighbours(query: History) -> Steps[Response]:
+        return _neighbours(watcher.require(query.model), query)
 
     app.include_router(routes)
     app.router.add_api_route(
         "/explorer/neighbours",
         neighbours,
         methods=["POST"],
+        response_model=None,
         include_in_schema=False,
         route_class_override=QueryRoute,
     )
-    app.mount("/static", StaticFiles(directory=_STATIC))
+    app.mount("/static", StaticFiles(directory=STATIC))
 
 
-def _choices(column: pa.ChunkedArray) -> list[str]:
-    """The commonest values, commonest first."""
-    counts = pc.value_counts(column.drop_null())
-    order = np.argsort(-np.asarray(counts.field("counts")), kind="stable")
-    return list(counts.field("values").take(order[:_CHOICES]).to_pylist())
+def _neighbours(served: Served, query: History) -> Steps[Response]:
+    """Each card is explained by the click that it is most like."""
+    model, listings = served.model, served.model.listings
+    found = model.recommend(query.history, query.k, query.same_market, **query.filters())
+    clicked = listings.known_rows(query.history)
+    rows = listings.known_rows(neighbour.listing_id for neighbour in found)
+    likest = clicked[(listings.vectors[rows] @ listings.vectors[clicked].T).argmax(axis=1)]
+    cards = [
+        card | neighbour._asdict() | {"like": click}
+        for card, neighbour, click in zip(
+            _cards(served, rows), found, listings.ids(likest), strict=True
+        )
+    ]
+    for card in cards[:_CARDS_WITH_REASONS]:
+        yield
+        card["reasons"] = model.reasons(card["like"], card[c.LISTING_ID])
+    return answer(
+        model,
+        history=_cards(served, clicked),
+        explanation=model.explain(listings.ids(clicked)[-1]),
+        listings=cards,
+        notes=found.notes,
+        places=_places(listings, np.append(clicked[-1], rows)),
+    )
 
 
-def _matches(listings: Listings, text: str) -> Ints:
-    """Rows with every word in their id, title or market: an exact id, then the most clicked."""
-    table = listings.table.select([c.LISTING_ID, c.TITLE, c.MARKET])
-    rows = np.arange(len(table))
-    for word in text.split()[:_WORDS]:
-        hits = [pc.match_substring(column, word, ignore_case=True) for column in table.columns]
-        found = np.any([np.asarray(hit.fill_null(False)) for hit in hits], axis=0)
-        rows, table = rows[found], table.filter(pa.array(found))
-    rows = rows[np.argsort(-np.asarray(listings.table[c.CLICKS])[rows], kind="stable")]
-    exact = listings.row(text)
-    return rows if exact is None else np.append(exact, rows[rows != exact])
+def _attribute(listings: Listings, name: str, kind: Kind) -> dict[str, Any]:
+    """What a control needs: a number's range, or a label's values, commonest first."""
+    described: dict[str, Any] = {"name": name, "kind": kind, "operators": OPERATORS[kind]}
+    if kind == "number":
+        numbers = listings.numbers(name)
+        described["range"] = [float(np.fmin.reduce(numbers)), float(np.fmax.reduce(numbers))]
+    elif kind != "flag":
+        labels = listings.labels(name)
+        names, counts = list(labels.names), np.bincount(labels.codes + 1)[1:]
+        commonest = np.argsort(-counts, kind="stable")[:_SUGGESTED_VALUES]
+        described["values"] = [names[code] for code in commonest]
+    return described
 
 
 def _cards(served: Served, rows: Ints) -> list[dict[str, Any]]:
-    model, projection = served.model, served.projection
-    table = model.listings.table.select([c.LISTING_ID, *c.ATTRIBUTES, c.CLICKS, c.SOURCE])
-    points = projection.place(rows, model.vectors).tolist() if projection else [None] * len(rows)
+    listings, projection = served.model.listings, served.projection
+    names = [name for name in filterable(listings) if name != c.NEW]
+    table = listings.take(rows)
+    facts = table.select([c.LISTING_ID, c.TITLE, c.ACTIVE, c.CLICKS]).to_pylist()
+    attributes = table.select(names).to_pylist()
+    points = projection.place(rows, listings.vectors).tolist() if projection else [None] * len(rows)
     return [
-        card | {"cold_start": card[c.SOURCE] != TRAINED, "tsne": point}
-        for card, point in zip(table.take(rows).to_pylist(), points, strict=True)
+        card | {"attributes": values, c.NEW: bool(new), "tsne": point}
+        for card, values, new, point in zip(
+            facts, attributes, listings.new[rows], points, strict=True
+        )
     ]
 
 
-def _places(listings: Listings, rows: Ints) -> list[dict[str, Any]]:
-    """Coordinates of a sample of the listings in these rows' markets."""
-    peers = sample(np.flatnonzero(np.isin(listings.markets, listings.markets[rows])), _BACKDROP)
-    places = listings.table.select([c.LATITUDE, c.LONGITUDE]).take(peers).drop_null()
-    return list(places.to_pylist())
+def _projected_sample(served: Served) -> list[dict[str, Any]]:
+    if (projection := served.projection) is None:
+        return []
+    table = served.model.listings.take(projection.rows).select([c.LISTING_ID, c.TITLE, c.MARKET])
+    dots = zip(table.to_pylist(), projection.points.tolist(), strict=True)
+    return [dot | {"tsne": point} for dot, point in dots]
+
+
+def _places(listings: Listings, rows: Ints) -> list[list[float]]:
+    """Longitude and latitude of a sample of the listings in these rows' markets."""
+    in_markets = np.isin(listings.markets, listings.markets[rows])
+    peers = sample(np.flatnonzero(in_markets), _BACKDROP_DOTS)
+    places = np.column_stack([listings.numbers(name)[peers] for name in (c.LONGITUDE, c.LATITUDE)])
+    return list(places[~np.isnan(places).any(axis=1)].tolist())

@@ -8,7 +8,9 @@ import listing2vec
 from benchmarks.servers import PATIENCE_SECONDS, serving
 from listing2vec.report import write_report
 from listing2vec.store.store import Store
-from tests.serving.shop import shop
+from tests.retrieval.shop import changed
+from tests.serving.shop import NEW_LISTING, ODD_BRAND, ODD_ID
+from tests.serving.shop import shop as plain_shop
 from tests.stores import publish
 
 
@@ -16,7 +18,7 @@ from tests.stores import publish
 def shop_store(tmp_path_factory):
     """A store with one version of `shop`, report and all."""
     folder = tmp_path_factory.mktemp("shop")
-    manifest = publish(folder / "draft", **shop())
+    manifest = publish(folder / "draft", **plain_shop())
     draft = Store(folder / "draft").fetch().folder
     write_report(draft, manifest)
     Store(folder / "store").publish(draft, manifest, serve=True)
@@ -31,6 +33,24 @@ def shop_model(shop_store):
 @pytest.fixture(scope="session")
 def shop_server(shop_store):
     with serving(shop_store) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def models(shop, copy_shop, tmp_path_factory):
+    """With declared attributes. A layer is served, and the alias `full` names its base."""
+    store = copy_shop()
+    Store(store, "full").serve(shop.version)
+    changes = [
+        {"listing_id": "added", **NEW_LISTING, "brand": "B9"},
+        {"listing_id": ODD_ID, **NEW_LISTING, "brand": ODD_BRAND},
+    ]
+    return {"served": changed(store, changes, tmp_path_factory.mktemp("layer")), "full": shop}
+
+
+@pytest.fixture(scope="session")
+def layer_server(models):
+    with serving(models["served"].folder.parent.parent) as server:
         yield server
 
 

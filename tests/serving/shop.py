@@ -4,6 +4,9 @@ from tests.stores import marketplace
 
 MARKUP = """<img src=x onerror="document.title='run'"><b>Loft</b> & $5 to $9"""
 ODD_ID = "a/b c,é&id=+%20"
+NEW_LISTING = {"market": "M1", "price": 90, "latitude": 48, "longitude": 2, "brand": "B2"}
+NEW_LISTING |= {"amenities": ["wifi"], "pets": True, "photo": [1, 0, 0, 0], "title": "red mug"}
+ODD_BRAND = """it's "$(touch run)" `touch run` & \\ <b>!é\u202e"""
 
 
 def shop():

@@ -1,39 +1,33 @@
 """The pages, in headless Chromium."""
 
+from urllib.parse import unquote
+
 import pytest
 from playwright.sync_api import expect
 
 from benchmarks.servers import eventually, serving
+from tests.serving.pages import card, expect_cards, expect_parts
 from tests.serving.shop import MARKUP, ODD_ID
 from tests.stores import publish
 
 pytestmark = pytest.mark.slow
 
 
-def expect_cards(page, neighbours):
-    shown = '[...document.querySelectorAll(".card")].map((card) => card.dataset.id)'
-    wanted = [neighbour.listing_id for neighbour in neighbours]
-    page.wait_for_function(f"(ids) => ids.join() === {shown}.join()", arg=wanted)
-
-
-def card(page, listing_id):
-    return page.locator(f'.card[data-id="{listing_id}"]')
-
-
 def test_a_title_finds_a_listing_and_its_neighbours_on_both_maps(page, shop_server, shop_model):
     page.goto(shop_server.url)
     page.get_by_role("searchbox").fill("CABIN brand")
     expect(page.locator(".card")).to_have_count(1)
-    expect(card(page, "fresh")).to_contain_text("cold start")
+    expect(card(page, "fresh")).to_contain_text("0 clicks")
+    expect(card(page, "fresh").locator(".badge")).to_have_text("new")
     page.get_by_role("link", name="Brand new cabin").click()
 
     neighbours = shop_model.similar("fresh")
     expect_cards(page, neighbours)
     best = shop_model.listing(neighbours[0].listing_id)
     shown = card(page, best["listing_id"])
-    for fact in ["M0", best["listing_type"], f"{best['price']:.0f}", f"{neighbours[0].score:.2f}"]:
+    for fact in ["M0", best["listing_type"], f"{best['price']:.0f}"]:
         expect(shown).to_contain_text(fact)
-    expect(shown).not_to_contain_text("cold start")
+    expect(shown.locator(".badge")).to_have_count(0)
     expect(page.locator("#places .marker")).to_have_count(13)
     expect(page.locator("#tsne .marker")).to_have_count(13)
     expect(page.locator("#tsne .dot")).to_have_count(240)
@@ -47,36 +41,32 @@ def test_recommendations_follow_clicks_and_filters_and_the_link_restores_them(
     card(page, clicked).locator(".name").click()
     expect_cards(page, shop_model.recommend(["L0", clicked]))
 
-    page.get_by_label("Market").select_option(label="Any market")
-    page.get_by_label("Type").select_option("room")
-    page.get_by_label("Max price").fill("90")
+    page.get_by_label("Any market").check()
+    page.get_by_label("Add to type").fill("room")
+    page.get_by_label("max price").fill("90")
     filtered = shop_model.recommend(["L0", clicked], 12, False, listing_type="room", max_price=90)
     expect_cards(page, filtered)
 
     page.reload()
     expect_cards(page, filtered)
-    expect(page.get_by_label("Max price")).to_have_value("90")
+    expect(page.get_by_label("max price")).to_have_value("90")
     page.go_back()
     expect_cards(page, shop_model.similar("L0"))
-    expect(page.get_by_label("Max price")).to_have_value("")
+    expect(page.get_by_label("max price")).to_have_value("")
 
 
 def test_a_late_answer_does_not_undo_a_newer_filter(page, shop_server, shop_model):
     page.goto(f"{shop_server.url}/?id=L0")
     expect_cards(page, shop_model.similar("L0"))
-    page.clock.install()
-    page.clock.pause_at("2100-01-01")
     held = []
     page.route("**/neighbours", lambda route: held.append(route), times=1)
-    page.get_by_label("Max price").fill("90")
-    page.clock.run_for(1000)
+    page.get_by_label("max price").fill("90")
     eventually(lambda: page.title() and held)
 
-    page.get_by_label("Type").select_option("room")
+    page.get_by_label("min capacity").fill("3")
     held[0].continue_()
-    expect(page.locator("#answer")).to_have_attribute("aria-busy", "false")
-    page.clock.resume()
-    expect_cards(page, shop_model.similar("L0", listing_type="room", max_price=90))
+    expect_cards(page, shop_model.similar("L0", min_capacity=3, max_price=90))
+    expect(page.get_by_label("min capacity")).to_be_focused()
 
 
 def test_the_keyboard_is_enough(page, shop_server, shop_model):
@@ -88,7 +78,80 @@ def test_the_keyboard_is_enough(page, shop_server, shop_model):
     expect(page.locator("#title")).to_be_focused()
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
-    expect_cards(page, shop_model.recommend(["L1", shop_model.similar("L1")[0].listing_id]))
+    first = shop_model.similar("L1")[0].listing_id
+    expect_cards(page, shop_model.recommend(["L1", first]))
+    page.go_back()
+    expect(card(page, first).locator(".name")).to_be_focused()
+
+
+def test_a_double_click_counts_once(page, shop_server, shop_model):
+    page.goto(f"{shop_server.url}/?id=L0&id=L9&id=L12")
+    page.get_by_label("Remove Listing 0").dblclick(delay=200)
+    expect_cards(page, shop_model.recommend(["L9", "L12"]))
+    first = shop_model.recommend(["L9", "L12"])[0].listing_id
+    card(page, first).locator(".name").dblclick(delay=200)
+    expect_cards(page, shop_model.recommend(["L9", "L12", first]))
+    expect(page.locator(".chip")).to_have_count(3)
+
+
+def test_enter_opens_only_an_exact_id_and_more_matches_come_on_request(page, shop_server):
+    page.goto(shop_server.url)
+    page.get_by_role("searchbox").fill("239")
+    page.keyboard.press("Enter")
+    expect(card(page, "L239").locator(".name")).to_be_focused()
+    expect(page.locator("#notes")).to_have_text("No listing has the id “239”.")
+
+    page.get_by_role("searchbox").fill("listing, m2")
+    expect(page.locator("#title")).to_contain_text("80 listings")
+    for shown in (48, 72, 80):
+        page.get_by_role("button", name="Show more").click()
+        expect(page.locator(".card")).to_have_count(shown)
+    expect(page.get_by_role("button", name="Show more")).to_be_hidden()
+
+
+def test_a_market_does_not_follow_to_another_markets_listing(page, shop_server, shop_model):
+    page.goto(f"{shop_server.url}/?id=L0&market=M0&max_price=200")
+    expect_parts(page, "market is M0", "price ≤ 200")
+    page.get_by_role("searchbox").fill("L1")
+    page.keyboard.press("Enter")
+    expect_cards(page, shop_model.similar("L1", max_price=200))
+    expect_parts(page, "price ≤ 200")
+
+
+@pytest.mark.parametrize(
+    ("query", "part", "said"),
+    [
+        ("k=5000", "5000 cards", "less than or equal to 1000"),
+        ("max_price=abc", "price ≤ abc", "takes a number"),
+        ('where={"brand":"a"}', "brand is a", "is not declared"),
+        ("where={brand", "where = {brand", "valid dictionary"),
+        ("listing_type=yurt", "type is yurt", "No listing has listing_type 'yurt'"),
+        ("model=gone", "model gone", "There is no model"),
+    ],
+)
+def test_what_is_wrong_with_a_link_is_said_and_can_be_removed(
+    page, shop_server, shop_model, query, part, said
+):
+    page.goto(f"{shop_server.url}/?id=L0&{query}")
+    expect(page.get_by_text(said)).to_be_visible()
+    expect(page.get_by_label("Cards", exact=True)).to_be_visible(visible="model" not in query)
+    page.get_by_label(f"Remove {part}").click()
+    expect_cards(page, shop_model.similar("L0"))
+
+
+def test_an_empty_list_offers_to_clear_only_the_filters(page, shop_server, shop_model):
+    page.goto(f"{shop_server.url}/?id=L0&id=L9&max_price=1")
+    page.locator("#empty").get_by_role("link", name="Clear filters").click()
+    expect_cards(page, shop_model.recommend(["L0", "L9"]))
+
+
+def test_a_network_fault_can_be_tried_again(page, shop_server, shop_model):
+    page.route("**/neighbours", lambda route: route.abort(), times=1)
+    page.goto(f"{shop_server.url}/?id=L0")
+    expect(page.get_by_role("alert")).to_have_text("The server cannot be reached.")
+    expect(page.get_by_label("max price")).to_be_visible()
+    page.get_by_role("button", name="Try again").click()
+    expect_cards(page, shop_model.similar("L0"))
 
 
 def test_html_in_a_title_stays_text(page, shop_server):
@@ -129,18 +192,31 @@ def test_the_openapi_page_needs_no_other_host(page, shop_server):
     expect(page.locator('[data-path="/v1/recommend"]')).to_be_visible()
 
 
-def test_the_page_asks_for_the_token_and_keeps_it_out_of_links(page, shop_store, shop_model):
-    with serving(shop_store, token="sesame") as server:
+def test_the_pages_ask_for_the_token_and_keep_it_out_of_links(page, shop_store, shop_model):
+    with serving(shop_store, token="sésame") as server:
         page.goto(f"{server.url}/?id=L0")
-        page.get_by_label("token").fill("wrong")
+        page.get_by_label("token").fill("“сезам”")
         page.keyboard.press("Enter")
         expect(page.get_by_role("alert")).to_contain_text("not the server's token")
-        page.get_by_label("token").fill("sesame")
-        page.keyboard.press("Enter")
+        page.reload()
+        expect(page.get_by_label("token")).to_be_focused()
+        page.keyboard.type("sésame\n")
         expect_cards(page, shop_model.similar("L0"))
-        assert "sesame" not in page.url
+        expect(page.locator("#title")).to_be_focused()
+        expect(page.locator("#curl")).to_contain_text('"Authorization: Bearer $LISTING2VEC_TOKEN"')
+        assert "sésame" not in page.content() + unquote(page.url)
         page.get_by_role("link", name="Report").click()
         expect(page.locator("#verdict")).to_be_visible()
+
+        page.evaluate("sessionStorage.clear()")
+        page.goto(f"{server.url}/docs")
+        page.get_by_role("button", name="Authorize", exact=True).click()
+        page.locator(".modal-ux input").fill("sésame")
+        with page.expect_navigation():
+            page.locator(".modal-ux").get_by_text("Authorize", exact=True).click()
+        page.locator('.opblock-get [data-path="/v1/similar"]').click()
+        page.get_by_role("button", name="Execute").click()
+        expect(page.locator(".live-responses-table")).to_contain_text('"cosine"')
 
 
 def test_a_store_with_nothing_but_ids_can_be_explored(page, tmp_path):
@@ -149,4 +225,4 @@ def test_a_store_with_nothing_but_ids_can_be_explored(page, tmp_path):
         page.goto(f"{server.url}/?id=king")
         expect(page.locator(".card .name")).to_have_text(["queen", "cabbage"])
         expect(page.locator("#maps")).to_be_hidden()
-        expect(page.get_by_label("Max price")).to_be_hidden()
+        expect(page.get_by_label("max price")).to_be_hidden()

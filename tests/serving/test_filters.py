@@ -1,32 +1,20 @@
 """Declared attributes, filters and rules over HTTP, on a full version and on a layer of changes."""
 
+import asyncio
 import json
 
+import httpx
 import pytest
 
-from benchmarks.servers import serving
 from listing2vec.core.filters import MAPPINGS
 from listing2vec.retrieval.conditions import MAX_VALUE_LENGTH, MAX_VALUES
-from listing2vec.store.store import Store
-from tests.retrieval.shop import changed
-
-NEW_LISTING = {"market": "M1", "price": 90, "latitude": 48, "longitude": 2, "brand": "B2"}
-NEW_LISTING |= {"amenities": ["wifi"], "pets": True, "photo": [1, 0, 0, 0], "title": "red mug"}
+from listing2vec.serving.app import create_app
+from tests.serving.shop import NEW_LISTING
 
 
-@pytest.fixture(scope="module")
-def models(shop, copy_shop, tmp_path_factory):
-    """A layer is served, and the alias `full` names its base."""
-    store = copy_shop()
-    Store(store, "full").serve(shop.version)
-    changes = [{"listing_id": "added", **NEW_LISTING, "brand": "B9"}]
-    return {"served": changed(store, changes, tmp_path_factory.mktemp("layer")), "full": shop}
-
-
-@pytest.fixture(scope="module")
-def http(models):
-    with serving(models["served"].folder.parent.parent) as server:
-        yield server.http
+@pytest.fixture
+def http(layer_server):
+    return layer_server.http
 
 
 def fields(found):
@@ -141,3 +129,19 @@ def test_explain_says_why_a_listing_is_shown(http, models):
     assert answer["explanation"].startswith(f"{shown!r} is number 1 in the list for 'L1'.")
     assert http.get("/v1/explain?listing_id=added").json()["explanation"] == model.explain("added")
     assert http.get("/v1/explain?listing_id=L1&shown=gone").json()["listing_id"] == "gone"
+
+
+def test_serving_a_layer_copies_neither_its_table_nor_its_vectors(models):
+    app = create_app(str(models["served"].folder.parent.parent))
+    app.state.watcher.poll()
+    http = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://test")
+    for path in ("/openapi.json", "/explorer/overview", "/v1/listing?listing_id=added"):
+        asyncio.run(http.get(path)).raise_for_status()
+    found = asyncio.run(http.get("/explorer/search?q=b9 mug")).json()["listings"]
+    assert [card["listing_id"] for card in found] == ["added"]
+    history = {"history": ["L1", "added"]}
+    asyncio.run(http.post("/explorer/neighbours", json=history)).raise_for_status()
+    model = app.state.watcher.served.model
+    assert model.manifest.base
+    assert "table" not in vars(model.listings)
+    assert not {"vectors", "listing_ids"} & vars(model).keys()

@@ -34,6 +34,8 @@ def test_a_token_guards_the_data_and_not_the_probes(shop_store):
         assert not re.search(r'"[LM]\d+"', server.http.get("/openapi.json").text), (
             "it is open to all"
         )
+        admitted = server.http.get("/openapi.json", headers={"Authorization": "Bearer open sesame"})
+        assert re.search(r'"L\d+"', admitted.text)
 
 
 @pytest.mark.parametrize(

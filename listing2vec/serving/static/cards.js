@@ -1,72 +1,101 @@
-// Listings as cards and chips. Their text is only ever appended as text, never parsed as HTML.
+// Listings as cards: those that a search found, and a carousel's, which say why they are there.
 
+import { isObject, withValue } from "./design.js";
+import { counted, element, joined, money, nameOf, number, viewLink, wordsOf } from "./elements.js";
+import { get } from "./server.js";
 import { currentView, linkAfterClick, linkTo } from "./view.js";
 
-export function element(tag, attributes, ...children) {
-  const node = document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children.filter(Boolean));
-  return node;
+const NOT_FACTS = ["price", "latitude", "longitude"];
+const FACTS_SHOWN = 6;
+const REASONS_SHOWN = 2;
+
+const badge = (kind, text, title) => element("span", { class: `badge ${kind}`, title }, text);
+const list = (sentences) => element("ul", { class: "reasons" }, ...sentences.map((one) => element("li", {}, one)));
+
+function fact([name, value]) {
+  if (typeof value === "boolean") return `${wordsOf(name)}: ${value ? "yes" : "no"}`;
+  if (typeof value !== "number") return [value].flat().join(", ");
+  return name === "capacity" ? counted(value, "guest") : `${wordsOf(name)} ${number(value)}`;
 }
 
-export const nameOf = (listing) => listing.title || listing.listing_id;
-export const number = (value) => value.toLocaleString(undefined, { maximumFractionDigits: 2 });
-export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+// The first few attributes, and any other that the design is about.
+export function factsOf({ attributes }) {
+  const { where, max_per } = currentView().design;
+  const designed = [where, max_per].filter(isObject).flatMap(Object.keys);
+  const known = Object.entries(attributes).filter(([name, value]) => value !== null && !NOT_FACTS.includes(name));
+  return joined(...known.filter(([name], place) => place < FACTS_SHOWN || designed.includes(name)).map(fact));
+}
 
-export const joined = (...parts) => parts.filter(Boolean).join(" · ");
-export const guestsOf = ({ capacity }) => capacity && counted(capacity, "guest");
-
-const link = (href, attributes, text) => element("a", { href, "data-view": "", ...attributes }, text);
-const badge = (kind, text, title = "") => element("span", { class: `badge ${kind}`, title }, text);
-
-function card(listing, { rank, href, move, figures, action }) {
-  const { listing_id: id, price, cold_start, source, active } = listing;
-  const name = link(href, { class: "name", dir: "auto", title: nameOf(listing) }, nameOf(listing));
-  return element("li", { class: "card", "data-id": id },
-    element("div", { class: "top" }, rank && element("span", { class: "rank" }, String(rank)), name),
-    element("div", { class: "facts" }, joined(listing.market, listing.listing_type)),
-    element("div", { class: "row" },
-      price !== null && element("b", { class: "price" }, number(price)),
-      element("span", { class: "facts" }, guestsOf(listing)),
-      cold_start && badge("cold", "cold start", `Never trained. Its vector's rule: ${source}`),
-      active === false && badge("", "inactive"),
+function card(listing, { rank, href, move, body, action }) {
+  const { listing_id: id, attributes: { price } } = listing;
+  return element("li", { class: listing.new ? "card new" : "card", "data-id": id },
+    element("div", { class: "top" },
+      rank && element("span", { class: "rank" }, String(rank)),
+      viewLink(href, { class: "name", dir: "auto" }, nameOf(listing)),
     ),
-    element("div", { class: "figures" }, figures),
-    element("div", { class: "row" }, element("code", {}, listing.title && id), move, action),
+    element("div", { class: "row" },
+      price !== null && element("b", { class: "price" }, money(price)),
+      listing.new && badge("new", "new", "It has no clicks yet, so it is judged by its attributes"),
+      listing.active === false && badge("", "inactive", "It can be asked about, and is never shown"),
+      move,
+    ),
+    element("div", { class: "facts" }, factsOf(listing)),
+    ...body,
+    element("div", { class: "row foot" }, element("code", {}, listing.title && id), action),
   );
 }
+
+// A market that was chosen for one listing would hide the neighbours of one from another.
+export const linkToMatch = (id) =>
+  linkTo({ q: "", ids: [id], design: withValue(currentView().design, ["where", "market"], undefined) });
 
 export function matchCard(listing) {
   const id = listing.listing_id;
   return card(listing, {
-    href: linkTo({ ids: [id] }),
-    figures: counted(listing.clicks, "click"),
-    action: currentView().ids.length && link(linkAfterClick(id), { class: "quiet" }, "Add to history"),
+    href: linkToMatch(id),
+    body: [element("div", { class: "facts" }, counted(listing.clicks, "click"))],
+    action: currentView().ids.length && viewLink(linkAfterClick(id), { class: "quiet" }, "Add to history"),
   });
 }
 
+// The first of the server's reasons says where the listing stands, and the others why.
+function moreReasons({ listing_id: shown, like, reasons, score, cosine }) {
+  const details = element("details", {}, element("summary", {}, reasons ? "More" : "Why is it here?"));
+  details.addEventListener("toggle", async () => {
+    const asked = () => get("v1/explain", { listing_id: like, shown, model: currentView().model });
+    const [standing, ...why] = reasons ?? (await asked().catch((error) => ({ reasons: [error.message] }))).reasons;
+    details.replaceChildren(details.firstChild, list([
+      ...why.slice(reasons ? REASONS_SHOWN : 0),
+      `Without rules and filters: ${standing}`,
+      `Its score, ${score.toFixed(2)}, orders this list and means nothing outside it.`,
+      `Its cosine, ${cosine.toFixed(2)}, is how alike the vectors are, from 0 for unrelated to 1 for the same.`,
+    ]));
+  });
+  return details;
+}
+
+function movement(place, was) {
+  if (was < 0) return badge("up", "▲ in", "Not in the last answer");
+  const text = `${was > place ? "▲" : "▼"} ${Math.abs(was - place)}`;
+  return was !== place && badge(was > place ? "up" : "", text, `Was number ${was + 1}`);
+}
+
 // `before` holds the ids of the previous answer, to show how this one moved.
-export function neighbourCard(listing, place, before) {
+export function neighbourCard(listing, place, before, history) {
   const id = listing.listing_id;
-  const was = before.indexOf(id);
-  const moved = `${was > place ? "▲" : "▼"} ${Math.abs(was - place)}`;
-  const change = was < 0 ? badge("up", "▲ in", "Not in the last answer")
-    : was !== place && badge(was > place ? "up" : "", moved, `Was number ${was + 1}`);
+  const like = history.find((clicked) => clicked.listing_id === listing.like);
   const label = `Start here: ${nameOf(listing)}`;
   return card(listing, {
     rank: place + 1,
     href: linkAfterClick(id),
-    move: before.length && change,
-    figures: `score ${listing.score.toFixed(2)} · cosine ${listing.cosine.toFixed(2)}`,
-    action: link(linkTo({ ids: [id] }), { class: "quiet", "aria-label": label }, "Start here"),
+    move: before.length && movement(place, before.indexOf(id)),
+    body: [
+      element("div", { class: "why" },
+        history.length > 1 && element("b", { dir: "auto" }, `Like ${nameOf(like)}`),
+        listing.reasons && list(listing.reasons.slice(1, 1 + REASONS_SHOWN)),
+        moreReasons(listing),
+      ),
+    ],
+    action: viewLink(linkTo({ ids: [id] }), { class: "quiet", "aria-label": label }, "Start here"),
   });
-}
-
-export function chip(id, place, listing) {
-  const name = listing ? nameOf(listing) : `${id} (unknown)`;
-  const without = linkTo({ ids: currentView().ids.toSpliced(place, 1) });
-  return element("li", { class: listing ? "chip" : "chip unknown", "data-id": id },
-    element("span", { dir: "auto", title: name }, name),
-    link(without, { "aria-label": `Remove ${name}` }, "×"),
-  );
 }

@@ -1,179 +1,153 @@
-// Draws the view that the address names, and turns each action into a new address.
+// Turns each action into a new address, and asks the server for the view that the address names.
 
-import { chip, counted, guestsOf, joined, matchCard, nameOf, neighbourCard, number } from "./cards.js";
-import { drawPlaces, drawTsne } from "./maps.js";
-import { ask, hasToken, keepToken } from "./server.js";
-import { FILTERS, currentView, linkTo } from "./view.js";
+import { linkToMatch } from "./cards.js";
+import { controls } from "./controls.js";
+import { withValue } from "./design.js";
+import { byId } from "./elements.js";
+import * as page from "./page.js";
+import { get, keepToken, post } from "./server.js";
+import { argumentsOf, currentView, linkTo } from "./view.js";
 
-const $ = (id) => document.getElementById(id);
-const searchBox = $("search").elements.q;
-const fields = $("filters").elements;
-const NOTHING = { history: [], listings: [], places: [] };
-const [OWN_MARKET, ANY_MARKET] = [0, 1];
 const TYPING_PAUSE_MS = 200;
+const WIDE_SCREEN = "(min-width: 861px)";
+const searchBox = byId("search").elements.q;
+const tokenBox = byId("token").elements.token;
 
 let overview = null;
-let shown = NOTHING;
-let latestRequest = 0;
-// While the filters are being edited they lead the address, and a late answer must not reset them.
-let editingFilters = false;
-
-async function render() {
-  const view = currentView();
-  const searching = Boolean(view.q) || !view.ids.length;
-  const request = ++latestRequest;
-  $("answer").ariaBusy = true;
-  try {
-    const answer = await (searching
-      ? ask(`explorer/search?${new URLSearchParams({ q: view.q })}`)
-      : ask("explorer/neighbours", { history: view.ids, same_market: !view.anyMarket, ...view.filters }));
-    if (answer.version !== overview?.version) showOverview(await ask("explorer/overview"));
-    if (request !== latestRequest) return;
-    $("problem").hidden = $("token").hidden = true;
-    $("answer").hidden = false;
-    $("clicked").hidden = $("filters").hidden = searching;
-    (searching ? showMatches : showNeighbours)(answer, view);
-  } catch (error) {
-    if (request !== latestRequest) return;
-    showProblem(error);
-  }
-  $("answer").ariaBusy = false;
-  drawMaps();
-}
-
-function showOverview(latest) {
-  overview = latest;
-  editingFilters = false;
-  $("version").textContent = `${counted(overview.listings, "listing")} · ${overview.version}`;
-  for (const label of $("filters").querySelectorAll("[data-needs]")) {
-    label.hidden = !overview.columns.includes(label.dataset.needs);
-  }
-  const choices = (blanks, names) => [
-    ...blanks.map((text) => new Option(text, "")),
-    ...names.toSorted((a, b) => a.localeCompare(b)).map((name) => new Option(name, name)),
-  ];
-  fields.market.replaceChildren(...choices(["Same market", "Any market"], overview.markets));
-  fields.listing_type.replaceChildren(...choices(["Any type"], overview.types));
-}
-
-function showMatches({ total, listings }, { q }) {
-  shown = NOTHING;
-  document.title = "listing2vec explorer";
-  $("title").textContent = q ? `${counted(total, "listing")} for “${q}”` : "Most clicked listings";
-  $("hint").textContent = total ? "Pick one to see its neighbours." : "Try fewer words, or an id.";
-  $("cards").replaceChildren(...listings.map(matchCard));
-}
-
-function showNeighbours(answer, { ids, anyMarket, filters }) {
-  const last = answer.history.at(-1);
-  const follows = shown.history.some((listing) => ids.includes(listing.listing_id));
-  const before = follows ? shown.listings.map((listing) => listing.listing_id) : [];
-  const known = new Map(answer.history.map((listing) => [listing.listing_id, listing]));
-  const price = last.price !== null && `price ${number(last.price)}`;
-  shown = answer;
-  document.title = `${nameOf(last)} · listing2vec`;
-  $("history").replaceChildren(...ids.map((id, place) => chip(id, place, known.get(id))));
-  $("about").textContent = joined(last.market, last.listing_type, guestsOf(last), price, answer.explanation);
-  $("title").textContent = ids.length > 1 ? `Recommended after ${ids.length} clicks` : "Similar listings";
-  $("hint").textContent = answer.listings.length
-    ? "Click one, and the recommendations follow."
-    : "No listing passes these filters.";
-  $("cards").replaceChildren(...answer.listings.map((one, n) => neighbourCard(one, n, before)));
-  if (editingFilters) return;
-  for (const name of FILTERS) fields[name].value = filters[name] ?? "";
-  if (!filters.market) fields.market.selectedIndex = anyMarket ? ANY_MARKET : OWN_MARKET;
-}
-
-function showProblem(error) {
-  const locked = error.status === 401;
-  shown = NOTHING;
-  // The filters stay, since one of them may be the cause.
-  $("answer").hidden = error.status !== 422;
-  $("cards").replaceChildren();
-  $("token").hidden = !locked;
-  $("problem").hidden = locked && !hasToken();
-  $("problem").textContent = locked ? "That is not the server's token." : error.message;
-  if (locked) $("token").elements.token.focus();
-}
-
-function drawMaps() {
-  if (!overview) return;
-  drawPlaces($("places"), shown);
-  drawTsne($("tsne"), shown, overview, $("zoom").checked);
-  $("maps").hidden = $("places").hidden && $("tsne").hidden;
-}
-
-function go(link, { replace = false } = {}) {
-  if (link !== location.search) history[replace ? "replaceState" : "pushState"](null, "", link);
-  return render();
-}
-
-async function follow(link) {
-  stopEditing();
-  searchBox.value = "";
-  await go(link);
-  $("title").focus({ preventScroll: true });
-  scrollTo(0, 0);
-}
-
-function restore() {
-  stopEditing();
-  searchBox.value = currentView().q;
-  render();
-}
-
+let requests = new AbortController();
 let typingTimer;
-function afterTyping(action) {
+
+function dropPending() {
   clearTimeout(typingTimer);
+  requests.abort();
+  requests = new AbortController();
+}
+
+function afterTyping(action) {
+  dropPending();
   typingTimer = setTimeout(action, TYPING_PAUSE_MS);
 }
 
-function stopEditing() {
-  clearTimeout(typingTimer);
-  editingFilters = false;
+async function loadOverview(view, signal) {
+  overview = { ...(await get("explorer/overview", { model: view.model }, signal)), model: view.model };
+  page.showOverview(overview, view);
 }
 
-const search = () => go(linkTo({ q: searchBox.value.trim() }), { replace: Boolean(currentView().q) });
+// Resolves to whether its view is still the current one. While the user is `editing` the controls,
+// they are left as they are.
+async function render({ editing = false } = {}) {
+  dropPending();
+  const [view, { signal }] = [currentView(), requests];
+  page.showAddress(view);
+  byId("answer").ariaBusy = true;
+  try {
+    if (overview?.model !== view.model) await loadOverview(view, signal);
+    if (!editing) byId("controls").replaceChildren(...controls(overview.attributes, view.design, edit));
+    const answer = await (page.isSearch(view)
+      ? get("explorer/search", { q: view.q, model: view.model }, signal)
+      : post("explorer/neighbours", { history: view.ids, ...argumentsOf(view) }, signal));
+    if (answer.version !== overview.version) await loadOverview(view, signal);
+    (page.isSearch(view) ? page.showMatches : page.showNeighbours)(answer, view);
+  } catch (error) {
+    if (signal.aborted) return false;
+    page.showProblem(error, view);
+    if (!byId("token").hidden) tokenBox.select();
+  }
+  byId("answer").ariaBusy = false;
+  page.showMaps(overview);
+  return true;
+}
 
-function applyFilters() {
-  if (!$("filters").reportValidity()) return;
-  const filters = Object.fromEntries(new FormData($("filters")));
-  go(linkTo({ filters, anyMarket: fields.market.selectedIndex === ANY_MARKET }), { replace: true });
+// The address changes at once, so a slow answer to an earlier edit cannot undo a later one.
+function edit(path, value) {
+  history.replaceState(history.state, "", linkTo({ design: withValue(currentView().design, path, value) }));
+  page.showAddress(currentView());
+  afterTyping(() => render({ editing: true }));
+}
+
+const cardOf = (id) => [...byId("cards").children].find((card) => card.dataset.id === id);
+
+// The focus goes to the card that this view was last left by, or else to the top of what is shown.
+async function renderAndFocus() {
+  searchBox.value = currentView().q;
+  if (!(await render())) return;
+  const places = [cardOf(history.state?.leftBy)?.querySelector(".name"), byId("title"), byId("retry"), tokenBox];
+  places.find((node) => node?.checkVisibility())?.focus({ preventScroll: !history.state?.leftBy });
+}
+
+async function follow(link, leftBy) {
+  history.replaceState({ leftBy }, "");
+  if (link !== location.search) history.pushState(null, "", link);
+  scrollTo(0, 0);
+  await renderAndFocus();
+}
+
+function search() {
+  const link = linkTo({ q: searchBox.value.trim() });
+  if (link !== location.search) history[currentView().q ? "replaceState" : "pushState"](null, "", link);
+  return render();
+}
+
+// Only an exact id is opened. Any other match is a guess, which the user should see first.
+async function submitSearch() {
+  if (!(await search()) || byId("list").hidden) return;
+  const { q } = currentView();
+  if (cardOf(q)) await follow(linkToMatch(q));
+  else byId("cards").querySelector(".name")?.focus();
+}
+
+async function moreMatches() {
+  dropPending();
+  const [view, { signal }, offset] = [currentView(), requests, byId("cards").children.length];
+  try {
+    page.addMatches(await get("explorer/search", { q: view.q, model: view.model, offset }, signal));
+    byId("cards").children[offset]?.querySelector(".name").focus();
+  } catch (error) {
+    if (!signal.aborted) page.showProblem(error, view);
+  }
+}
+
+// Not `navigator.clipboard`, which a page lacks when it is served over plain HTTP.
+function copyCurl() {
+  getSelection().selectAllChildren(byId("curl"));
+  if (document.execCommand("copy")) byId("copy").textContent = "Copied";
 }
 
 // Lights up a listing's card and its markers together.
 function highlight(event) {
-  const id = event.target.closest("[data-id]")?.dataset.id;
+  const id = event.target.closest?.("[data-id]")?.dataset.id;
   for (const node of document.querySelectorAll(".card, .chip, .marker")) {
     node.classList.toggle("lit", node.dataset.id === id);
   }
 }
 
+function onSubmit(id, action) {
+  byId(id).addEventListener("submit", (event) => {
+    event.preventDefault();
+    action();
+  });
+}
+
+onSubmit("search", submitSearch);
+onSubmit("token", () => {
+  keepToken(tokenBox.value);
+  renderAndFocus();
+});
 searchBox.addEventListener("input", () => afterTyping(search));
-$("search").addEventListener("submit", async (event) => {
-  event.preventDefault();
-  clearTimeout(typingTimer);
-  await search();
-  const first = $("cards").querySelector(".name");
-  const only = $("cards").children.length === 1;
-  if (only || first?.closest(".card").dataset.id === currentView().q) first.click();
-  else first?.focus();
-});
-$("filters").addEventListener("input", () => {
-  editingFilters = true;
-  afterTyping(applyFilters);
-});
-$("zoom").addEventListener("change", drawMaps);
-$("token").addEventListener("submit", (event) => {
-  event.preventDefault();
-  keepToken($("token").elements.token.value.trim());
+byId("model").addEventListener("change", () => {
+  history.pushState(null, "", linkTo({ model: byId("model").value }));
   render();
 });
+byId("more").addEventListener("click", moreMatches);
+byId("retry").addEventListener("click", renderAndFocus);
+byId("copy").addEventListener("click", copyCurl);
+byId("zoom").addEventListener("change", () => page.showMaps(overview));
 addEventListener("click", (event) => {
   const link = event.target.closest("a[data-view]");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  follow(link.getAttribute("href"));
+  // The second half of a double click would land on whatever has taken the first one's place.
+  if (event.detail < 2) follow(link.getAttribute("href"), link.closest(".card")?.dataset.id);
 });
 addEventListener("keydown", (event) => {
   if (event.key !== "/" || event.target.matches("input")) return;
@@ -182,5 +156,8 @@ addEventListener("keydown", (event) => {
 });
 addEventListener("pointerover", highlight);
 addEventListener("focusin", highlight);
-addEventListener("popstate", restore);
-restore();
+addEventListener("popstate", renderAndFocus);
+
+byId("design").open = matchMedia(WIDE_SCREEN).matches;
+searchBox.value = currentView().q;
+render();

@@ -1,6 +1,6 @@
 // The two scatter plots: a faint backdrop, the neighbours by rank, and the trail of clicks.
 
-import { element, nameOf } from "./cards.js";
+import { element, nameOf } from "./elements.js";
 import { linkAfterClick } from "./view.js";
 
 const [WIDTH, HEIGHT, MARGIN] = [400, 290, 24];
@@ -93,16 +93,17 @@ function fill(figure, shapes) {
 }
 
 export function drawPlaces(figure, answer) {
-  const where = ({ longitude: x, latitude: y }) => x !== null && y !== null && [x, y];
+  const where = ({ attributes: { longitude: x, latitude: y } }) => x !== null && y !== null && [x, y];
   const points = [...answer.history, ...answer.listings].map(where).filter(Boolean);
   figure.hidden = !points.length;
   if (figure.hidden) return;
   const frame = frameAround(points, 0.02, Math.cos((points[0][1] * Math.PI) / 180));
-  const backdrop = answer.places.map((place) => dot(frame.place(where(place)), OTHER, 2));
+  const backdrop = answer.places.map((place) => dot(frame.place(place), OTHER, 2));
   fill(figure, [...graticule(frame), ...backdrop, ...markers(answer, where, frame, true)]);
 }
 
-export function drawTsne(figure, answer, { sample, markets }, zoomed) {
+export function drawTsne(figure, answer, { sample, attributes }, zoomed) {
+  const markets = attributes.find(({ name }) => name === "market")?.values ?? [];
   figure.hidden = !sample.length;
   if (figure.hidden) return;
   const where = (listing) => listing.tsne;

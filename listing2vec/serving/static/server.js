@@ -2,19 +2,27 @@
 
 const TOKEN = "listing2vec-token";
 
-export const hasToken = () => TOKEN in sessionStorage;
-export const keepToken = (token) => sessionStorage.setItem(TOKEN, token);
+export const keptToken = () => sessionStorage.getItem(TOKEN);
+export const keepToken = (token) => sessionStorage.setItem(TOKEN, token.trim());
+export const forgetToken = () => sessionStorage.removeItem(TOKEN);
 
-async function call(path, body) {
-  const headers = { "Content-Type": "application/json" };
-  if (hasToken()) headers.Authorization = `Bearer ${sessionStorage.getItem(TOKEN)}`;
-  const request = { method: body ? "POST" : "GET", headers, body: JSON.stringify(body) };
-  const response = await fetch(path, request).catch(() => {
+// A header holds bytes, and the server compares them with its token in UTF-8.
+export function authorization() {
+  if (!keptToken()) return {};
+  return { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(keptToken()))}` };
+}
+
+// An error has the answer's `status`, if there was an answer.
+async function call(path, { headers, ...request }) {
+  const response = await fetch(path, { ...request, headers: { ...headers, ...authorization() } }).catch(() => {
     throw new Error("The server cannot be reached.");
   });
-  if (response.ok) return response;
-  const failure = await response.json().catch(() => ({ detail: response.statusText }));
+  if (response.ok) return response.json();
+  const failure = await response.json().catch(() => ({ detail: `The server answered ${response.status}.` }));
   throw Object.assign(new Error(failure.detail), { status: response.status });
 }
 
-export const ask = async (path, body) => (await call(path, body)).json();
+export const get = (path, parameters, signal) => call(`${path}?${new URLSearchParams(parameters)}`, { signal });
+
+export const post = (path, body, signal) =>
+  call(path, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body), signal });

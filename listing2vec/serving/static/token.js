@@ -1,6 +1,7 @@
 // A link cannot carry the token, so this page fetches its own address with it, and becomes the answer.
 
-const TOKEN = "listing2vec-token"; // Kept for this tab only, and shared with the explorer.
+import { authorization, keepToken, keptToken } from "./server.js";
+
 const form = document.querySelector("form");
 
 function ask(problem) {
@@ -11,10 +12,7 @@ function ask(problem) {
 }
 
 async function show() {
-  // A header holds bytes, and the server compares them with its token in UTF-8.
-  const token = String.fromCharCode(...new TextEncoder().encode(sessionStorage.getItem(TOKEN)));
-  const headers = { Authorization: `Bearer ${token}` };
-  const response = await fetch(location.href, { headers }).catch(() => null);
+  const response = await fetch(location.href, { headers: authorization() }).catch(() => null);
   if (!response) return ask("The server cannot be reached.");
   if (response.status === 401) return ask("That is not the server's token.");
   if (!response.headers.get("Content-Type").includes("html")) return ask((await response.json()).detail);
@@ -24,8 +22,8 @@ async function show() {
 
 form.addEventListener("submit", (event) => {
   event.preventDefault();
-  sessionStorage.setItem(TOKEN, form.elements.token.value.trim());
+  keepToken(form.elements.token.value);
   show();
 });
-if (TOKEN in sessionStorage) show();
+if (keptToken()) show();
 else ask("");
