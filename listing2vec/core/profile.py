@@ -3,6 +3,9 @@
 The gate judges these records alone, so a manifest is enough to judge a version again.
 """
 
+from datetime import date
+
+from listing2vec.core.quality import Estimate
 from listing2vec.core.record import Record
 
 
@@ -22,6 +25,28 @@ class CatalogueProfile(Record):
     markets: dict[str, int] = {}
     """Active listings of the largest markets."""
     attributes: dict[str, AttributeProfile] = {}
+
+
+class Day(Record):
+    """The sessions that began on one day, in UTC."""
+
+    day: date
+    sessions: int
+    clicks: int
+    visitors: int
+    known_share: float
+    """Of the clicks, those on a listing that the catalogue or an earlier day has."""
+
+
+class InputProfile(Record):
+    """What a training was given. On a large log, visitors are counted from a sample."""
+
+    visitors: int | None = None
+    days: list[Day] = []
+    """The latest, oldest first, with the empty ones among them."""
+    markets: dict[str, int] = {}
+    """Clicks of the busiest markets."""
+    catalogue: CatalogueProfile
 
 
 class Share(Record):
@@ -52,6 +77,58 @@ class CatalogueDrift(Record):
     """Of the earlier active listings, those that still have a row."""
     lost_id: str | None = None
     changes: dict[str, AttributeChange] = {}
+
+
+class RawVectors(Record):
+    """The final vectors as trained, before smoothing or a ranker can hide a fault."""
+
+    pairs: int
+    pair_order: Estimate | None
+    """How often a click is nearer to the next than to a random click of that one's market."""
+    mean_cosine: float
+    """Of the listings of two random clicks."""
+    still_near: Share | None = None
+    """Of the most clicked listings' nearest in the evaluated vectors, those still near them."""
+    compared_listings: int = 0
+
+
+class Hub(Record):
+    """A listing that is in many of its market's sampled lists."""
+
+    listing_id: str
+    market: str | None
+    lists: Share
+    lists_before: int
+    most_before: int
+    """The most of those lists that any one listing was in before."""
+
+
+class SelfCosine(Record):
+    """Of a trained listing's served vector with its own in the earlier version."""
+
+    listings: int
+    median: float
+    lowest_tenth: float
+
+
+class Drift(Record):
+    """A training's version against the one that was served when its run began."""
+
+    catalogue: CatalogueDrift
+    market_clicks: dict[str, Share] = {}
+    """Clicks now, of those before, in the markets that fell most."""
+    lists: int
+    """How many listings' lists were compared."""
+    kept: Share
+    """Neighbours that stayed, of those that a delisting or a newcomer did not push out."""
+    kept_by_market: dict[str, Share] = {}
+    """In the markets that kept fewest."""
+    hubs: list[Hub] = []
+    """Those that passed their market's earlier leader by most."""
+    served_cases: int = 0
+    served_hr: Estimate | None = None
+    """The earlier version's same-market HR on the newest sessions, between listings it trained."""
+    self_cosine: SelfCosine | None = None
 
 
 def quoted(value: object) -> str:

@@ -149,6 +149,8 @@ class Check(Record):
     """The setting that decides the limit: "gate.max_volume_drop"."""
     remedy: str | None = None
     """What to look into if it failed, as a sentence."""
+    cases: int | None = None
+    """How many it was judged on, or lacked them with, if it needs `gate.min_cases`."""
 
 
 class Verdict(Record):

@@ -1,56 +1,148 @@
-"""How far two sets of vectors agree on neighbours. Their coordinates are never comparable."""
+"""How a new version differs from the served one, measured on samples."""
 
-from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from listing2vec.core.arrays import Floats, Ints
-from listing2vec.retrieval.exact import Queries, Scan
+from listing2vec.core import columns as c
+from listing2vec.core.arrays import Ints
+from listing2vec.core.catalogue import rows_among
+from listing2vec.core.profile import Drift, Hub, SelfCosine, Share
+from listing2vec.core.sessions import RECENT_SESSIONS, Sessions
+from listing2vec.core.settings import Settings
+from listing2vec.evaluation.catalogue_drift import compare_catalogues
+from listing2vec.evaluation.holdout import HeldOut
+from listing2vec.evaluation.input_profile import clicks_by_market
+from listing2vec.evaluation.metrics import Answers, estimate
+from listing2vec.model import Model
 from listing2vec.retrieval.listings import Listings
 from listing2vec.retrieval.retriever import Retriever
 
 _K = 12
-_SAMPLE = 1000
-_FEWEST_CLICKS = 10
+_LISTS = 3000
+_FEWEST_LISTS = 25
+"""Of a market, for it to be described on its own."""
+_FEWEST_CLICKS = 100
+_WORST = 20
+"""Markets and hubs that a manifest keeps."""
+_CASES = 2000
+_LATEST_SESSIONS = 2000
+"""The served version is scored on this many, where hardly any session is newer than its data."""
 
 
-def sample_neighbours(listings: Listings) -> dict[str, list[str]]:
-    """The nearest by cosine to each of the most clicked listings, whose vectors are the surest."""
-    vectors, clicks = listings.vectors[:], listings.clicks
-    rows = (-clicks).argsort(kind="stable")[:_SAMPLE]
-    rows = rows[clicks[rows] >= _FEWEST_CLICKS]
-    nearest = _nearest(vectors, rows, np.flatnonzero(clicks), _K)
-    return dict(zip(listings.ids(rows), map(listings.ids, nearest), strict=True))
-
-
-def share_still_near(sample: Mapping[str, Sequence[str]], listings: Listings) -> float:
-    """The share of sampled neighbours that are still among a listing's nearest few dozen."""
-    trained = listings.trained_rows
-    known = [listing_id for listing_id in sample if listings.row(listing_id) is not None]
-    depth = int(np.clip(len(trained) // 50, _K, 100))
-    nearest = _nearest(listings.vectors[:], listings.known_rows(known), trained, depth)
-    kept = sum(
-        len(set(sample[listing_id]).intersection(listings.ids(rows)))
-        for listing_id, rows in zip(known, nearest, strict=True)
+def measure_drift(new: Retriever, served: Model, sessions: Sessions, settings: Settings) -> Drift:
+    lists = _Lists.of(new, served.retriever, _LISTS)
+    held = _newest(sessions, served)
+    rows = rows_among(sessions.listing_ids, served.listings.listing_ids)
+    rows = np.where((served.listings.clicks[rows] > 0) & served.listings.active[rows], rows, -1)
+    cases = held.cases("similar", 4 * _CASES).in_rows(rows).answerable().where(slice(_CASES))
+    hits = Answers.to(cases, served.retriever, settings.evaluation.k, True).hr
+    return Drift(
+        catalogue=compare_catalogues(new.listings, served.listings, settings.gate.max_number_ratio),
+        market_clicks=_market_clicks(new.listings, served.listings),
+        lists=len(lists.rows),
+        kept=lists.kept(),
+        kept_by_market=lists.kept_by_market(),
+        hubs=lists.hubs(),
+        served_cases=len(cases),
+        served_hr=estimate(hits, cases.visitors) if len(cases) else None,
+        self_cosine=_self_cosine(new.listings, served.listings),
     )
-    return kept / max(1, sum(map(len, sample.values())))
 
 
 def neighbours_kept(new: Retriever, old: Retriever) -> float | None:
     """The share of a sample of served answers that a new version gives too."""
-    sample = np.random.default_rng(0).permutation(old.listings.trained_rows)[:_SAMPLE]
-    shared = [one for one in old.listings.ids(sample) if new.listings.row(one) is not None]
-
-    def answers(retriever: Retriever) -> set[tuple[str, str]]:
-        found = retriever.for_rows(retriever.listings.known_rows(shared), _K, same_market=True)
-        lists = (retriever.listings.ids(rows[rows >= 0]) for rows in found.rows)
-        return {(one, other) for one, ids in zip(shared, lists, strict=True) for other in ids}
-
-    before = answers(old)
-    return len(before & answers(new)) / len(before) if before else None
+    kept = _Lists.of(new, old, _LISTS // 3).kept()
+    return kept.value if kept.of else None
 
 
-def _nearest(vectors: Floats, rows: Ints, among: Ints, k: int) -> list[Ints]:
-    queries = Queries.barring(vectors[rows], rows)
-    found = Scan(vectors, np.zeros(len(vectors), np.float32), among).best(queries, k)
-    return [line[line >= 0] for line in found.rows]
+@dataclass(frozen=True)
+class _Lists:
+    """Two versions' same-market lists of the same listings, all in the new version's rows."""
+
+    listings: Listings
+    rows: Ints
+    now: Ints
+    before: Ints
+    stayed: Ints
+    could_stay: Ints
+    """For each list, the fewer of its neighbours still active and its places left by newcomers."""
+
+    @classmethod
+    def of(cls, new: Retriever, old: Retriever, most: int) -> Self:
+        """Listings are drawn by their clicks, as visitors meet their lists."""
+        ours, theirs = new.listings, old.listings
+        moved = np.append(rows_among(theirs.listing_ids, ours.listing_ids), -1)  # for row -1
+        shared = np.flatnonzero((moved[:-1] >= 0) & (theirs.clicks > 0) & theirs.active)
+        familiar = np.zeros(len(ours) + 1, bool)
+        familiar[moved[shared]] = True
+        shared = shared[ours.active[moved[shared]]]
+        lots = np.random.default_rng(0).exponential(size=len(shared)) / theirs.clicks[shared]
+        drawn = np.sort(shared[lots.argsort()[:most]])
+        now = new.for_rows(moved[drawn], _K, same_market=True).rows
+        before = moved[old.for_rows(drawn, _K, same_market=True).rows]
+        left = familiar[before] & ours.active[before]
+        stayed = ((before[:, :, None] == now[:, None, :]).any(axis=2) & left).sum(axis=1)
+        could_stay = np.minimum(left.sum(axis=1), familiar[now].sum(axis=1))
+        return cls(ours, moved[drawn], now, before, stayed, could_stay)
+
+    def kept(self, lines: Ints | slice = slice(None)) -> Share:
+        return Share(count=self.stayed[lines].sum(), of=self.could_stay[lines].sum())
+
+    def kept_by_market(self) -> dict[str, Share]:
+        return _lowest({name: self.kept(lines) for name, lines in self._markets().items() if name})
+
+    def hubs(self) -> list[Hub]:
+        """Each market's leader: the listing that is in most of its lists."""
+        hubs = []
+        for market, lines in self._markets().items():
+            now, before = (np.bincount(x[lines].ravel() + 1)[1:] for x in (self.now, self.before))
+            if len(now):
+                row = int(now.argmax())
+                hub = Hub(
+                    listing_id=self.listings.ids([row])[0],
+                    market=market,
+                    lists=Share(count=now[row], of=len(lines)),
+                    lists_before=(self.before[lines] == row).sum(),
+                    most_before=before.max(initial=0),
+                )
+                hubs.append(hub)
+        return sorted(hubs, key=lambda h: (h.most_before - h.lists.count) / h.lists.of)[:_WORST]
+
+    def _markets(self) -> dict[str | None, Ints]:
+        """The lines of each market that has enough of them. Listings without one are as one."""
+        codes = self.listings.markets[self.rows] + 1
+        names = [None, *self.listings.labels(c.MARKET).names]
+        large = np.flatnonzero(np.bincount(codes) >= _FEWEST_LISTS)
+        return {names[code]: np.flatnonzero(codes == code) for code in large}
+
+
+def _newest(sessions: Sessions, served: Model) -> HeldOut:
+    recent = sessions.between(max(0, len(sessions) - RECENT_SESSIONS), len(sessions))
+    places = np.arange(len(recent))
+    unseen = HeldOut(recent, places >= 0).later_than(served.manifest.cutoff)
+    if 10 * unseen.chosen.sum() >= _LATEST_SESSIONS:
+        return unseen
+    return HeldOut(recent, places >= len(recent) - _LATEST_SESSIONS)
+
+
+def _market_clicks(new: Listings, old: Listings) -> dict[str, Share]:
+    now, before = clicks_by_market(new), clicks_by_market(old)
+    busy = (market for market, clicks in before.items() if clicks >= _FEWEST_CLICKS)
+    return _lowest({market: Share(count=now.get(market, 0), of=before[market]) for market in busy})
+
+
+def _lowest(shares: dict[str, Share]) -> dict[str, Share]:
+    return dict(sorted(shares.items(), key=lambda item: (item[1].value, -item[1].of))[:_WORST])
+
+
+def _self_cosine(new: Listings, old: Listings) -> SelfCosine | None:
+    drawn = np.sort(np.random.default_rng(0).permutation(old.trained_rows)[:_LISTS])
+    rows = rows_among(old.listing_ids.take(drawn), new.listing_ids)
+    both = np.isin(rows, new.trained_rows)
+    if not both.any() or new.vectors.shape[1] != old.vectors.shape[1]:
+        return None
+    cosines = np.vecdot(new.vectors[rows[both]], old.vectors[drawn[both]])
+    lowest_tenth, median = np.quantile(cosines, [0.1, 0.5]).tolist()
+    return SelfCosine(listings=len(cosines), median=median, lowest_tenth=lowest_tenth)

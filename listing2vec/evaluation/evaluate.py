@@ -22,7 +22,6 @@ from listing2vec.evaluation.baselines import baselines
 from listing2vec.evaluation.booked_rank import booked_ranks
 from listing2vec.evaluation.choosing import choose
 from listing2vec.evaluation.comparison import compare
-from listing2vec.evaluation.drift import sample_neighbours
 from listing2vec.evaluation.holdout import HeldOut, time_at, training_part
 from listing2vec.evaluation.new_listings import cold_start_score, score_new_listings
 from listing2vec.evaluation.next_click import Contest
@@ -45,8 +44,6 @@ _FEWEST_CASES = 2000
 class Assessment(Record):
     metrics: Evaluation
     recipe: Recipe
-    neighbours: dict[str, list[str]]
-    """A sample of the evaluated vectors' neighbours, to hold the final vectors to."""
 
 
 def evaluate(
@@ -85,7 +82,7 @@ def evaluate(
             against = compare(trial, model, served, reporting, most)
             metrics = metrics.model_copy(update={"against_served": against})
     _warn(metrics, trial, held)
-    return Assessment(metrics=metrics, recipe=recipe, neighbours=sample_neighbours(model.listings))
+    return Assessment(metrics=metrics, recipe=recipe)
 
 
 def _measure(

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from listing2vec.core.embeddings import TrainingSummary
 from listing2vec.core.funnel import Funnel
+from listing2vec.core.profile import Drift, InputProfile, RawVectors
 from listing2vec.core.quality import Evaluation, Verdict
 from listing2vec.core.record import Record
 from listing2vec.retrieval.blend import RetrievalSummary
@@ -53,6 +54,10 @@ class Manifest(Record):
     training: TrainingSummary
     retrieval: RetrievalSummary
     metrics: Evaluation | None = None
+    profile: InputProfile | None = None
+    raw_vectors: RawVectors | None = None
+    drift: Drift | None = None
+    """A refresh keeps these three, which describe its training. Format 1 has none of them."""
     verdict: Verdict = Verdict()
     neighbours_kept: float | None = None
     """Share of a sample of neighbours that the version it was compared with also gave."""

@@ -62,6 +62,18 @@ class GateSettings(Section):
     """Largest share of the listings that may lose an attribute, or get a very different value."""
     max_number_ratio: float = Field(2, gt=1)
     """A number, such as a price, is very different once multiplied or divided by this."""
+    min_day_share: float = Field(0.2, ge=0, le=1)
+    """Least share of a usual day's clicks on a new day, and of last night's cases for a check."""
+    max_shape_ratio: float = Field(2, gt=1)
+    """Largest factor of change in the clicks of a session, or in the sessions of a visitor."""
+    min_neighbours_kept: float = Field(0.25, ge=0, le=1)
+    """Least share of the served neighbours that must stay, overall and in a market."""
+    max_list_jump: float = Field(0.25, ge=0, le=1)
+    """Largest share of a market's lists by which a listing may pass the served version's leader."""
+    max_served_hr_drop: float = Field(0.5, ge=0, le=1)
+    """Largest relative fall in the served version's own HR on the newest sessions."""
+    min_pair_order: float = Field(0.55, ge=0, le=1)
+    """Least share of clicks that raw vectors put nearer the next than a random one. Noise: 0.5."""
     max_mean_cosine: float = Field(0.99, ge=0, le=1)
     """Vectors count as collapsed when random pairs are closer than this."""
     min_neighbour_overlap: float = Field(0.1, ge=0, le=1)

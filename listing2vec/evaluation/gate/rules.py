@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from listing2vec.core.quality import Check
+from listing2vec.core.settings.quality import GateSettings
 
 _NAMED = 3
 """A detail names this many offenders, and counts the rest."""
@@ -35,6 +36,9 @@ class Rule:
     def skipped(self, why: str) -> Check:
         return Check(name=self.name, outcome="skipped", detail=why)
 
-    def too_few(self, cases: int, needed: int) -> Check:
-        detail = f"{cases} cases, under {needed}"
-        return Check(name=self.name, outcome="skipped", detail=detail, setting="gate.min_cases")
+    def counted(self, check: Check | None, cases: int, settings: GateSettings) -> Check:
+        """The check if it rests on enough cases, and otherwise a skipped one."""
+        if check is None or cases < settings.min_cases:
+            detail = f"{cases} cases, under {settings.min_cases}"
+            check = self.skipped(detail).model_copy(update={"setting": "gate.min_cases"})
+        return check.model_copy(update={"cases": cases})

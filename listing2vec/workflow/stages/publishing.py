@@ -1,11 +1,15 @@
 """The stages that judge a version, describe it and put it in the store."""
 
 import logging
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from listing2vec.core.embeddings import Embeddings
-from listing2vec.evaluation.drift import neighbours_kept
+from listing2vec.core.errors import NoSuchVersion, StoreError
+from listing2vec.evaluation.drift import measure_drift
 from listing2vec.evaluation.gate import judge
+from listing2vec.evaluation.input_profile import profile_input
+from listing2vec.evaluation.raw_vectors import examine
 from listing2vec.report import write_report
 from listing2vec.retrieval.components import Components
 from listing2vec.store.manifest import Manifest, version_name
@@ -19,13 +23,12 @@ def gate(run: Run) -> None:
     journal, rival = run.journal, run.rival
     assert journal.funnel
     assert journal.retrieval
-    served = rival.manifest if rival else None
-    verdict = judge(run.draft, journal.assessment, journal.funnel, served, run.settings.gate)
-    if run.job.force and verdict.refused:
-        logger.warning("The gate would refuse this version, and --force overrides it.")
-        verdict = verdict.model_copy(update={"overridden": True})
+    sessions, trained = run.sessions(), Embeddings.open(run.path("trained"))
+    trial = Embeddings.open(run.path("trial")) if journal.assessment else None
+    retriever = Components.open(run.draft).retriever()
+    drift = rival and measure_drift(retriever, rival, sessions, run.settings)
     created = datetime.now(UTC)
-    journal.manifest = Manifest(
+    manifest = Manifest(
         version=version_name(created),
         created=created,
         cutoff=run.cutoff,
@@ -37,13 +40,19 @@ def gate(run: Run) -> None:
         pointer_position=journal.pointer_position,
         settings=run.settings.model_dump(mode="json"),
         funnel=journal.funnel,
-        training=Embeddings.open(run.path("trained")).summary,
+        training=trained.summary,
         retrieval=journal.retrieval,
         metrics=journal.assessment.metrics if journal.assessment else None,
-        verdict=verdict,
-        neighbours_kept=rival
-        and neighbours_kept(Components.open(run.draft).retriever(), rival.retriever),
+        profile=profile_input(sessions, retriever.listings, run.cutoff),
+        raw_vectors=examine(trained, trial, sessions, retriever.listings),
+        drift=drift,
+        neighbours_kept=drift.kept.value if drift and drift.kept.of else None,
     )
+    verdict = judge(manifest, _served_training(run), run.settings.gate)
+    if run.job.force and verdict.refused:
+        logger.warning("The gate would refuse this version, and --force overrides it.")
+        verdict = verdict.model_copy(update={"overridden": True})
+    journal.manifest = manifest.model_copy(update={"verdict": verdict})
 
 
 def report(run: Run) -> None:
@@ -63,3 +72,13 @@ def _manifest(run: Run) -> Manifest:
     assert journal.manifest
     so_far = {"timings": dict(journal.timings), "warnings": list(journal.warnings)}
     return journal.manifest.model_copy(update=so_far)
+
+
+def _served_training(run: Run) -> Manifest | None:
+    """A refresh's verdict is on its catalogue alone, so take that of the run that trained it."""
+    if run.rival is None:
+        return None
+    served = run.rival.manifest
+    with suppress(StoreError, NoSuchVersion):
+        return served.model_copy(update={"verdict": run.store.manifest(served.origin).verdict})
+    return served

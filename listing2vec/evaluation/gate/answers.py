@@ -1,0 +1,80 @@
+"""Checks of the new version's answers against the served one's."""
+
+import math
+
+from listing2vec.core.profile import Drift, quoted
+from listing2vec.core.quality import Check
+from listing2vec.core.settings.quality import GateSettings
+from listing2vec.evaluation.gate.rules import Rule
+from listing2vec.store.manifest import Manifest
+
+_FEWEST_NEIGHBOURS = 250
+"""About 25 lists. Fewer say too little of a market, or of a whole version."""
+
+_KEPT = Rule(
+    "neighbours kept",
+    "min_neighbours_kept",
+    "Unless you changed the settings, check that the log's ids still mean the same listings.",
+)
+_JUMPS = Rule(
+    "no listing jumps into many lists",
+    "max_list_jump",
+    "Look at who clicks that listing: bots, a test, or a page that links to it from everywhere.",
+)
+_SERVED_SCORE = Rule(
+    "the served version still fits the data",
+    "max_served_hr_drop",
+    "The data has changed, not the model. Check the newest events' listing and visitor ids.",
+)
+
+
+def answer_checks(drift: Drift, served: Manifest, settings: GateSettings) -> list[Check]:
+    return [_kept(drift, settings), _jumps(drift, settings), _served_score(drift, served, settings)]
+
+
+def _kept(drift: Drift, settings: GateSettings) -> Check:
+    if drift.kept.of < _FEWEST_NEIGHBOURS:
+        return _KEPT.skipped(f"only {drift.kept.of} neighbours can be compared")
+    least = settings.min_neighbours_kept
+    offenders = [
+        f"market {quoted(market)} kept {kept.value:.0%} of its neighbours"
+        for market, kept in drift.kept_by_market.items()
+        if kept.of >= _FEWEST_NEIGHBOURS and kept.value < least
+    ]
+    overall = f"{drift.kept.value:.0%} of the served neighbours stayed"
+    offenders = [overall, *offenders] if drift.kept.value < least else offenders
+    return _KEPT.unless(offenders, overall, f"at least {least:.0%}")
+
+
+def _jumps(drift: Drift, settings: GateSettings) -> Check:
+    """Where one listing is in most lists every night, as with news, a new leader is no jump."""
+    if not drift.hubs:
+        return _JUMPS.skipped(f"only {drift.lists} lists can be compared")
+    details, offenders = [], []
+    for hub in drift.hubs:
+        lists, place = hub.lists, f" of market {quoted(hub.market)}" if hub.market else ""
+        details.append(
+            f"listing {quoted(hub.listing_id)} is in {lists.value:.0%} of the lists{place} and was "
+            f"in {hub.lists_before / lists.of:.0%}, when none was in over "
+            f"{hub.most_before / lists.of:.0%}"
+        )
+        noise = math.sqrt(lists.of)  # Twice the largest standard deviation of such a count.
+        if lists.count - hub.most_before - noise > settings.max_list_jump * lists.of:
+            offenders.append(details[-1])
+    limit = f"{100 * settings.max_list_jump:.0f} points over the served leader, beyond noise"
+    return _JUMPS.unless(offenders, details[0], limit)
+
+
+def _served_score(drift: Drift, served: Manifest, settings: GateSettings) -> Check:
+    """Its usual HR is the lower of its own held-out one and its predecessor's a night later."""
+    own = served.metrics and served.metrics.score()
+    earlier = [hr.value for hr in (own and own.hr, served.drift and served.drift.served_hr) if hr]
+    if not earlier:
+        return _SERVED_SCORE.skipped("the served version was not evaluated")
+    least = (1 - settings.max_served_hr_drop) * min(earlier)
+    check = drift.served_hr and _SERVED_SCORE.check(
+        drift.served_hr.high >= least,
+        f"its HR on the newest sessions is {drift.served_hr.value:.1%}, and was {min(earlier):.1%}",
+        f"HR of at least {least:.1%}, within noise",
+    )
+    return _SERVED_SCORE.counted(check, drift.served_cases, settings)

@@ -1,0 +1,179 @@
+"""Checks of a run's events against those of the served version, and of new days against old."""
+
+import math
+from collections.abc import Iterator
+from datetime import UTC, date, datetime, timedelta
+from statistics import median
+
+from listing2vec.core.profile import Day, Drift, quoted
+from listing2vec.core.quality import Check
+from listing2vec.core.settings.quality import GateSettings
+from listing2vec.evaluation.gate.rules import Rule
+from listing2vec.retrieval.listings import TRAINED
+from listing2vec.store.manifest import Manifest
+
+_FEWEST_CLICKS = 100
+"""A usual day with fewer says nothing of another day."""
+_FEWEST_SESSIONS = 50
+_NEARLY_GONE = 0.1
+"""A small market is too bursty to judge by less than the loss of nearly all its clicks."""
+
+_ARRIVED = "Check that all the logs arrived, and what the funnel dropped."
+_MARKETS = Rule(
+    "clicks in every market", "max_volume_drop", "Check that all of that market's logs arrived."
+)
+_OLD_DAYS = Rule(
+    "earlier days still there", "max_volume_drop", "Check that the files of that day are all read."
+)
+_NEW_DAYS = Rule(
+    "enough clicks on new days",
+    "min_day_share",
+    "Check that the day's logs arrived, and that its rows have their own visitors' ids.",
+)
+_SHAPE = Rule(
+    "sessions shaped as before",
+    "max_shape_ratio",
+    "Check the mapping of visitor ids, times and event types, and look for bots.",
+)
+_KNOWN = Rule(
+    "clicks on known listings",
+    "min_ids_known",
+    "Check whether the ids in the newest logs have changed form.",
+)
+_CATALOGUE = Rule(
+    "enough of a catalogue",
+    "max_volume_drop",
+    "Check that the catalogue is given and whole, and spells ids as the logs do.",
+)
+
+
+def traffic_checks(new: Manifest, served: Manifest, settings: GateSettings) -> list[Check]:
+    checks = list(_volumes(new, served, settings))
+    if new.drift and new.drift.market_clicks:
+        total = max(1, served.funnel.sessions.clicks)
+        checks.append(_markets(new.drift, new.funnel.sessions.clicks / total, total, settings))
+    # The first day is partly outside the window.
+    days = new.profile.days[1:] if new.profile else []
+    if days and served.profile and served.profile.days:
+        checks.append(_old_days(days, served.profile.days, settings))
+    since = served.cutoff.astimezone(UTC).date() if served.cutoff else date.max
+    old, fresh = [d for d in days if d.day < since], [d for d in days if d.day >= since]
+    if old and fresh and new.cutoff:
+        checks += [_new_days(fresh, old, new.cutoff, settings), _known(fresh, old, settings)]
+    checks.append(_shape(new, served, fresh, old, settings))
+    if served.retrieval.catalogued:
+        checks.append(_catalogue(new, served, settings))
+    return checks
+
+
+def _volumes(new: Manifest, served: Manifest, settings: GateSettings) -> Iterator[Check]:
+    def counts(manifest: Manifest) -> dict[str, int | None]:
+        sessions, visitors = (
+            manifest.funnel.sessions,
+            manifest.profile and manifest.profile.visitors,
+        )
+        return {"clicks": sessions.clicks, "bookings": sessions.bookings, "visitors": visitors}
+
+    for kind, now in counts(new).items():
+        if (before := counts(served)[kind]) and now is not None:
+            least = math.ceil((1 - settings.max_volume_drop) * before)
+            rule = Rule(f"enough {kind}", "max_volume_drop", _ARRIVED)
+            detail = f"{now:,} {kind}, where the served version had {before:,}"
+            check = rule.check(now >= least, detail, f"at least {least:,} {kind}")
+            yield rule.counted(check, before, settings)
+
+
+def _markets(drift: Drift, overall: float, total: int, settings: GateSettings) -> Check:
+    """A fall that all markets share is left to `_volumes`."""
+    kept, offenders = (1 - settings.max_volume_drop) * min(1, overall), []
+    for market, clicks in drift.market_clicks.items():
+        large = clicks.of >= settings.min_market_share * total
+        gone = clicks.of >= settings.min_cases and clicks.value < min(kept, _NEARLY_GONE)
+        if gone or (large and clicks.value < kept):
+            offenders.append(
+                f"market {quoted(market)} has {clicks.count:,} clicks, and had {clicks.of:,}"
+            )
+    market, clicks = next(iter(drift.market_clicks.items()))
+    otherwise = f"the lowest, {quoted(market)}, has {clicks.value:.0%} of the clicks that it had"
+    return _MARKETS.unless(offenders, otherwise, f"at least {kept:.0%} of them")
+
+
+def _old_days(days: list[Day], served_days: list[Day], settings: GateSettings) -> Check:
+    kept, before = 1 - settings.max_volume_drop, {day.day: day.clicks for day in served_days}
+    offenders = [
+        f"{day.day} has {day.clicks:,} clicks, and had {had:,}"
+        for day in days
+        if (had := before.get(day.day, 0)) >= _FEWEST_CLICKS and day.clicks < kept * had
+    ]
+    return _OLD_DAYS.unless(offenders, "no day lost many clicks", f"at least {kept:.0%} of them")
+
+
+def _new_days(fresh: list[Day], old: list[Day], cutoff: datetime, settings: GateSettings) -> Check:
+    """A usual day is the median one, or the same day a week earlier where that was quieter."""
+    clicks, offenders = {day.day: day.clicks for day in old}, []
+    middle = median(clicks.values())
+    for day in fresh:
+        begun = cutoff - datetime.combine(day.day, datetime.min.time(), UTC)
+        part = min(1, begun / timedelta(days=1))
+        usual = part * min(middle, clicks.get(day.day - timedelta(weeks=1), middle))
+        # The first hours of a day may all be night, so they wait for the next run.
+        if part >= 0.5 and usual >= _FEWEST_CLICKS and day.clicks < settings.min_day_share * usual:
+            offenders.append(f"{day.day} has {day.clicks:,} clicks, where {usual:,.0f} are usual")
+    otherwise = f"no new day is far under the usual {middle:,.0f} clicks"
+    return _NEW_DAYS.unless(offenders, otherwise, f"at least {settings.min_day_share:.0%} of those")
+
+
+def _known(fresh: list[Day], old: list[Day], settings: GateSettings) -> Check:
+    """Where listings turn over within hours, a low share is usual."""
+    usual = min((day.known_share for day in old if day.sessions >= _FEWEST_SESSIONS), default=0)
+    least = settings.min_ids_known * usual
+    offenders = [
+        f"on {day.day}, {day.known_share:.0%} of the clicks are on listings that the catalogue or "
+        f"an earlier day has, and on no other day under {usual:.0%}"
+        for day in fresh
+        if day.sessions >= _FEWEST_SESSIONS and day.known_share < least
+    ]
+    return _KNOWN.unless(offenders, "new days have their usual share", f"at least {least:.0%}")
+
+
+def _shape(
+    new: Manifest, served: Manifest, fresh: list[Day], old: list[Day], settings: GateSettings
+) -> Check:
+    now, before = _ratios(new), _ratios(served)
+    pairs = [("", name, now[name], before[name]) for name in now if name in before]
+    if min(m.funnel.sessions.sessions for m in (new, served)) < _FEWEST_SESSIONS:
+        return _SHAPE.skipped(f"under {_FEWEST_SESSIONS} sessions")
+    usual = [_shape_of(d.clicks, d.sessions, d.visitors) for d in old if _telling(d)]
+    for day in filter(_telling, fresh if usual else []):
+        for name, value in _shape_of(day.clicks, day.sessions, day.visitors).items():
+            pairs.append((f"on {day.day}, ", name, value, median(one[name] for one in usual)))
+    ratio = settings.max_shape_ratio
+    offenders = [
+        f"{when}{value:.1f} {name}, where there were {was:.1f}"
+        for when, name, value, was in pairs
+        if not was / ratio <= value <= was * ratio
+    ]
+    otherwise = " and ".join(f"{value:.1f} {name}" for name, value in now.items())
+    return _SHAPE.unless(offenders, otherwise, f"a factor of {ratio:g}")
+
+
+def _telling(day: Day) -> bool:
+    return day.sessions >= _FEWEST_SESSIONS and day.visitors > 0
+
+
+def _ratios(manifest: Manifest) -> dict[str, float]:
+    counts, visitors = manifest.funnel.sessions, manifest.profile and manifest.profile.visitors
+    return _shape_of(counts.clicks, counts.sessions, visitors)
+
+
+def _shape_of(clicks: int, sessions: int, visitors: int | None) -> dict[str, float]:
+    visits = {"sessions a visitor": sessions / visitors} if visitors else {}
+    return {"clicks a session": clicks / sessions} | visits
+
+
+def _catalogue(new: Manifest, served: Manifest, settings: GateSettings) -> Check:
+    now, before = (m.retrieval.catalogued / m.retrieval.sources[TRAINED] for m in (new, served))
+    least = (1 - settings.max_volume_drop) * before
+    detail = f"it has {now:.0%} of the trained listings, where the served one had {before:.0%}"
+    check = _CATALOGUE.check(now >= least, detail, f"at least {least:.0%} of them")
+    return _CATALOGUE.counted(check, served.retrieval.catalogued, settings)
