@@ -16,6 +16,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 from unittest.mock import patch
 
 import pandas as pd
@@ -76,7 +77,7 @@ def run_night(night: Night, store: Path, *overrides: str) -> Manifest:
             return manifest_of(job)
 
 
-def two_nights(folder: Path, **size: int) -> tuple[Night, Night]:
+def two_nights(folder: Path, **size: Any) -> tuple[Night, Night]:
     """A simulated log without its last day, and without its first."""
     files = simulate(folder, end=END, **size)
     events = pd.read_parquet(files.events)

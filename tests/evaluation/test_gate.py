@@ -1,31 +1,25 @@
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 import listing2vec
 from listing2vec.core.settings.quality import GateSettings
-from listing2vec.evaluation.drift import neighbours_kept
+from listing2vec.evaluation.drift import measure_drift, neighbours_kept
 from listing2vec.evaluation.evaluate import evaluate
 from listing2vec.evaluation.gate import judge
+from listing2vec.evaluation.raw_vectors import examine
 from listing2vec.retrieval.blend import PLAIN_COSINE
 from tests.evaluation.test_evaluate import PAPER
 from tests.evaluation.worlds import CATALOGUE, grouped_lines, timed, trained, vectors
-from tests.stores import funnel_of, publish
+from tests.stores import embeddings_of, funnel_of, publish
 
 LINES = grouped_lines()
 
 
 def version(store, kind, cutoff_seconds=0, catalogue=CATALOGUE):
     cutoff, funnel = datetime.fromtimestamp(cutoff_seconds, UTC), funnel_of(16_000, 1000)
-    publish(
-        store,
-        vectors(kind),
-        catalogue,
-        lines=LINES,
-        blend=PLAIN_COSINE,
-        cutoff=cutoff,
-        funnel=funnel,
-    )
+    facts = {"cutoff": cutoff, "funnel": funnel}
+    publish(store, vectors(kind), catalogue, lines=LINES, blend=PLAIN_COSINE, **facts)
     return listing2vec.load(store)
 
 
@@ -35,11 +29,22 @@ def versions(tmp_path_factory):
     return {kind: version(tmp_path_factory.mktemp(kind), kind) for kind in kinds}
 
 
-def outcomes(evaluated, final, served=None, funnel=None, lines=LINES, **thresholds):
-    assessment = evaluate(timed(lines), trained(evaluated, 1), CATALOGUE, PAPER, served=served)
-    funnel = funnel or funnel_of(16_000, 1000)
-    manifest = served and served.manifest
-    verdict = judge(final.folder, assessment, funnel, manifest, GateSettings(**thresholds))
+def measured(evaluated, final, served=None, funnel=None):
+    """The manifest of `final`, as if its run had evaluated vectors of the kind `evaluated`."""
+    sessions, trial = timed(LINES), trained(evaluated, 1)
+    raw = embeddings_of(dict(zip(final.listing_ids, final.vectors, strict=True)))
+    facts = {
+        "metrics": evaluate(sessions, trial, CATALOGUE, PAPER, served=served).metrics,
+        "funnel": funnel or funnel_of(16_000, 1000),
+        "raw_vectors": examine(raw, trial, sessions, final.listings),
+        "drift": served and measure_drift(final.retriever, served, sessions, PAPER),
+    }
+    return final.manifest.model_copy(update=facts)
+
+
+def outcomes(evaluated, final, served=None, funnel=None, **thresholds):
+    new = measured(evaluated, final, served, funnel)
+    verdict = judge(new, served and served.manifest, GateSettings(**thresholds))
     return {check.name: check.outcome for check in verdict.checks}
 
 
@@ -47,9 +52,10 @@ def failed(checks):
     return {name for name, outcome in checks.items() if outcome == "failed"}
 
 
-def test_a_sound_version_passes_all_eight_checks(versions):
+def test_a_valid_version_passes(versions):
     checks = outcomes("knowing", versions["knowing"], served=versions["knowing"])
-    assert list(checks.values()) == ["passed"] * 8
+    assert not failed(checks)
+    assert list(checks.values()).count("passed") >= 16
 
 
 def test_equal_vectors_are_refused(versions):
@@ -64,8 +70,10 @@ def test_random_vectors_lose_to_chance_and_to_the_served_version(versions):
 
 
 def test_final_vectors_must_resemble_the_evaluated_ones(versions):
-    assert failed(outcomes("knowing", versions["random"])) == {"like the evaluated vectors"}
-    assert not failed(outcomes("knowing", versions["random"], min_neighbour_overlap=0))
+    expected = {"like the evaluated vectors", "the raw vectors fit the sessions"}
+    assert failed(outcomes("knowing", versions["random"])) == expected
+    limits = {"min_neighbour_overlap": 0, "min_pair_order": 0}
+    assert not failed(outcomes("knowing", versions["random"], **limits))
 
 
 @pytest.mark.parametrize(
@@ -77,10 +85,11 @@ def test_volume_may_fall_by_half_at_most(versions, clicks, bookings, expected):
     assert failed(outcomes("knowing", good, good, funnel_of(clicks, bookings))) == expected
 
 
-@pytest.mark.parametrize(("rows", "expected"), [(299, {"enough of a catalogue"}), (300, set())])
+@pytest.mark.parametrize(("rows", "expected"), [(299, True), (300, False)])
 def test_the_catalogue_may_lose_half_at_most(versions, tmp_path, rows, expected):
     cut = version(tmp_path, "knowing", catalogue=CATALOGUE[:rows])
-    assert failed(outcomes("knowing", cut, versions["knowing"])) == expected
+    checks = outcomes("knowing", cut, versions["knowing"])
+    assert ("enough of a catalogue" in failed(checks)) == expected
 
 
 def test_sessions_that_the_served_version_saw_are_not_compared(versions, tmp_path, caplog):
@@ -98,3 +107,19 @@ def test_change_of_neighbours_between_versions(versions):
     knowing, random = versions["knowing"].retriever, versions["random"].retriever
     assert neighbours_kept(knowing, knowing) == 1
     assert neighbours_kept(random, knowing) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("cases", "hours", "outcome"), [(20, 24, "failed"), (400, 24, "skipped"), (20, 1, "skipped")]
+)
+def test_a_check_that_lost_its_cases_overnight_fails(versions, cases, hours, outcome):
+    good = versions["knowing"]
+    last = measured("knowing", good, good)
+    last = last.model_copy(update={"verdict": judge(last, good.manifest, GateSettings())})
+    against = last.metrics.against_served.model_copy(update={"cases": cases})
+    metrics = last.metrics.model_copy(update={"against_served": against})
+    new = last.model_copy(
+        update={"metrics": metrics, "cutoff": last.cutoff + timedelta(hours=hours)}
+    )
+    checks = {check.name: check.outcome for check in judge(new, last, GateSettings()).checks}
+    assert checks["as good as the served version"] == outcome
