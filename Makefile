@@ -72,8 +72,11 @@ bench: install
 	$(BIN)/python -m benchmarks.usual_script $(BENCH_FOLDER)
 	$(BIN)/python -m benchmarks.whole_run $(BENCH_FOLDER)
 	$(BIN)/python -m benchmarks.large_catalogue $(BENCH_FOLDER)
+	$(BIN)/python -m benchmarks.gate $(BENCH_FOLDER)/gate
 ifdef LISTING2VEC_DATA
+	$(BIN)/python -m benchmarks.gate $(BENCH_FOLDER)/gate --replay globo $(LISTING2VEC_DATA)
+	$(BIN)/python -m benchmarks.gate $(BENCH_FOLDER)/gate --replay rees46 $(LISTING2VEC_DATA)
 	$(BIN)/python -m benchmarks.train_family $(LISTING2VEC_DATA)/diginetica
 else
-	@echo "Skipped the word2vec family on Diginetica: LISTING2VEC_DATA is not set."
+	@echo "Skipped the benchmarks on real logs: LISTING2VEC_DATA is not set."
 endif

@@ -1,9 +1,12 @@
 """Words that the page and the summary share."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Final
 
-from listing2vec.core.quality import Check, Evaluation, Ranker, Scope, Task, Verdict
+from listing2vec.core.profile import AttributeProfile
+from listing2vec.core.quality import AgeScore, Check, Evaluation, Move, Ranker, Scope, Task, Verdict
+from listing2vec.retrieval.blend import Engine
 from listing2vec.store.history import Status
 from listing2vec.store.manifest import Manifest
 
@@ -15,6 +18,12 @@ RANKERS: Final[dict[Ranker, str]] = {
 }
 TASKS: Final[dict[Task, str]] = {"similar": "Similar listings", "history": "From a history"}
 SCOPES: Final[dict[Scope, str]] = {"same_market": "same market", "any_market": "any market"}
+MOVES: Final[dict[Move, str]] = {
+    "old": "Between old listings",
+    "from_new": "From a new listing",
+    "to_new": "To a new listing",
+}
+ENGINES: Final[dict[Engine, str]] = {"exact": "an exact scan", "faiss": "FAISS", "annoy": "Annoy"}
 STATUSES: Final[dict[Status, str]] = {
     "served": "served now",
     "aliased": "served by an alias",
@@ -90,6 +99,26 @@ def scopes_shown(metrics: Evaluation) -> dict[Scope, str]:
     }
     alike = not metrics.cross_market_share and rates["same_market"] == rates["any_market"]
     return {"any_market": ""} if alike else SCOPES
+
+
+def ageing(ages: Sequence[AgeScore]) -> str:
+    """When HR first falls by a tenth from the youngest period's, beyond the noise of both."""
+    fresh = ages[0].hr
+    for age in ages[1:]:
+        if age.hr.high < min(0.9 * fresh.value, fresh.low):
+            return (
+                f"HR falls from {fresh.value:.1%} to {age.hr.value:.1%} once the model's data is "
+                f"{age.from_hours:g} h old, so retraining that often would pay."
+            )
+    return (
+        f"HR does not clearly fall in the {ages[-1].to_hours:g} h after the model's data, "
+        "so retraining more often than that would gain little."
+    )
+
+
+def typical_values(profile: AttributeProfile) -> str:
+    labels = [f"{label:.30} {share:.0%}" for label, share in profile.shares.items()]
+    return ", ".join([f"{quartile:.5g}" for quartile in profile.quartiles] or labels[:3])
 
 
 def compared_with(manifest: Manifest) -> str:

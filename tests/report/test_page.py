@@ -5,11 +5,17 @@ import numpy as np
 import pytest
 
 from listing2vec.core.funnel import Funnel, RowCounts, SessionCounts
+from listing2vec.core.profile import Drift, SelfCosine, Share
 from listing2vec.core.quality import (
+    AgeScore,
     Check,
     ColdStartScore,
+    Estimate,
+    MoveScore,
+    NewListings,
     Verdict,
 )
+from listing2vec.evaluation.catalogue_drift import compare_catalogues
 from listing2vec.report import summary, write_report
 from listing2vec.report.charts import Axis
 from listing2vec.report.funnel import funnel_sums
@@ -185,6 +191,40 @@ def test_bare_sessions_show_nothing_of_markets_bookings_or_cold_start(tmp_path):
     assert "30.0%" in text
     assert "Try listing2vec init." in text
     assert not re.search("market|book|cold|`", text, re.IGNORECASE)
+
+
+@pytest.mark.parametrize(
+    ("later", "advice"), [(0.2, "once the model's data is 6 h old"), (0.49, "fall in the 24 h")]
+)
+def test_ageing_new_listings_drift_and_attributes_are_shown(refused, later, advice):
+    def rate(value):
+        return Estimate(value=value, low=value - 0.02, high=value + 0.02)
+
+    ages = [
+        AgeScore(from_hours=start, to_hours=stop, cases=99, hr=rate(hr), unknown_share=0.07)
+        for start, stop, hr in [(0, 6, 0.5), (6, 24, later)]
+    ]
+    move = MoveScore(
+        move="to_new", scope="same_market", cases=9, hr=rate(0.3), content_hr=rate(0.1)
+    )
+    new = NewListings(
+        scores=[move], share_of_listings=0.1, share_of_clicks=0.2, share_of_places=0.05
+    )
+    listings = Listings.open(refused.folder)
+    drift = Drift(
+        catalogue=compare_catalogues(listings, listings, 2),
+        lists=1,
+        kept=Share(count=1, of=1),
+        self_cosine=SelfCosine(listings=9, median=0.981, lowest_tenth=0.9),
+    )
+    scored = metrics(model=0.3).model_copy(update={"by_age": ages, "new_listings": new})
+    manifest = refused.manifest.model_copy(update={"metrics": scored, "drift": drift})
+    sections = Page(write_report(refused.folder, manifest)).sections
+    assert advice in sections["ageing"]
+    assert "To a new listing, same market 30.0% 10.0%" in sections["new"]
+    assert "5.0% of the places" in sections["new"]
+    assert "a median of 0.981" in sections["training"]
+    assert "price number 100.0% catalogue" in sections["attributes"]
 
 
 def test_every_line_of_the_funnel_adds_up():

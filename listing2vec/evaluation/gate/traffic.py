@@ -23,7 +23,7 @@ _MARKETS = Rule(
     "clicks in every market", "max_volume_drop", "Check that all of that market's logs arrived."
 )
 _OLD_DAYS = Rule(
-    "earlier days still there", "max_volume_drop", "Check that the files of that day are all read."
+    "earlier days still there", "min_day_share", "Check that the files of that day are all read."
 )
 _NEW_DAYS = Rule(
     "enough clicks on new days",
@@ -99,7 +99,7 @@ def _markets(drift: Drift, overall: float, total: int, settings: GateSettings) -
 
 
 def _old_days(days: list[Day], served_days: list[Day], settings: GateSettings) -> Check:
-    kept, before = 1 - settings.max_volume_drop, {day.day: day.clicks for day in served_days}
+    kept, before = settings.min_day_share, {day.day: day.clicks for day in served_days}
     offenders = [
         f"{day.day} has {day.clicks:,} clicks, and had {had:,}"
         for day in days
