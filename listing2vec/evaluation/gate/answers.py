@@ -72,7 +72,9 @@ def _served_score(drift: Drift, served: Manifest, settings: GateSettings) -> Che
     if not earlier:
         return _SERVED_SCORE.skipped("the served version was not evaluated")
     least = (1 - settings.max_served_hr_drop) * min(earlier)
-    check = drift.served_hr and _SERVED_SCORE.check(
+    if drift.served_hr is None:
+        return _SERVED_SCORE.counted(None, 0, settings)
+    check = _SERVED_SCORE.check(
         drift.served_hr.high >= least,
         f"its HR on the newest sessions is {drift.served_hr.value:.1%}, and was {min(earlier):.1%}",
         f"HR of at least {least:.1%}, within noise",

@@ -91,7 +91,9 @@ def _against_served(metrics: Evaluation | None, settings: GateSettings) -> Check
 
 
 def _learned(raw: RawVectors, settings: GateSettings) -> Check:
-    check = raw.pair_order and _LEARNED.check(
+    if raw.pair_order is None:
+        return _LEARNED.counted(None, 0, settings)
+    check = _LEARNED.check(
         raw.pair_order.high >= settings.min_pair_order,
         f"{raw.pair_order.value:.0%} of clicks are nearer to the next than to a random one",
         f"at least {settings.min_pair_order:.0%}, within noise, where chance is 50%",
@@ -109,7 +111,9 @@ def _spread(raw: RawVectors, listings: int, settings: GateSettings) -> Check:
 
 
 def _agreement(raw: RawVectors, settings: GateSettings) -> Check:
-    check = raw.still_near and _AGREEMENT.check(
+    if raw.still_near is None:
+        return _AGREEMENT.counted(None, 0, settings)
+    check = _AGREEMENT.check(
         raw.still_near.value >= settings.min_neighbour_overlap,
         f"{raw.still_near.value:.0%} of the evaluated neighbours are still near",
         f"at least {settings.min_neighbour_overlap:.0%}",

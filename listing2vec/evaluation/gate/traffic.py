@@ -68,10 +68,7 @@ def traffic_checks(new: Manifest, served: Manifest, settings: GateSettings) -> l
 
 def _volumes(new: Manifest, served: Manifest, settings: GateSettings) -> Iterator[Check]:
     def counts(manifest: Manifest) -> dict[str, int | None]:
-        sessions, visitors = (
-            manifest.funnel.sessions,
-            manifest.profile and manifest.profile.visitors,
-        )
+        sessions, visitors = (manifest.funnel.sessions, _visitors(manifest))
         return {"clicks": sessions.clicks, "bookings": sessions.bookings, "visitors": visitors}
 
     for kind, now in counts(new).items():
@@ -157,12 +154,16 @@ def _shape(
     return _SHAPE.unless(offenders, otherwise, f"a factor of {ratio:g}")
 
 
+def _visitors(manifest: Manifest) -> int | None:
+    return manifest.profile.visitors if manifest.profile else None
+
+
 def _telling(day: Day) -> bool:
     return day.sessions >= _FEWEST_SESSIONS and day.visitors > 0
 
 
 def _ratios(manifest: Manifest) -> dict[str, float]:
-    counts, visitors = manifest.funnel.sessions, manifest.profile and manifest.profile.visitors
+    counts, visitors = manifest.funnel.sessions, _visitors(manifest)
     return _shape_of(counts.clicks, counts.sessions, visitors)
 
 
