@@ -24,6 +24,7 @@ def export_features(
     config: Path | None = None,
     overrides: list[str] | None = None,
     bookings: str | None = None,
+    attributes: bool = False,
 ) -> None:
     """Replace the partitions from `first` to `last`, both included.
 
@@ -32,7 +33,9 @@ def export_features(
     settings = export_settings(load_settings(config, overrides or []), store)
     last = last or datetime.now(ZoneInfo(settings.events.timezone)).date() - timedelta(days=1)
     first = first or last - timedelta(microseconds=OUTCOME_WINDOW)
-    export = FeatureExport(events, store, settings, users=users, bookings=bookings)
+    export = FeatureExport(
+        events, store, settings, users=users, bookings=bookings, attributes=attributes
+    )
     with logs_in_prefect():
         coverage = as_task("export", lambda: export.days(out, first, last))
     create_markdown_artifact(

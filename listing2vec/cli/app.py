@@ -8,6 +8,7 @@ from listing2vec.cli import (
     alias,
     demo,
     doctor,
+    evaluate,
     exports,
     features,
     init,
@@ -45,6 +46,7 @@ app.command()(query.analogy)
 app.command()(query.cosine)
 app.command()(serve.serve)
 app.command()(report.report)
+app.command()(evaluate.evaluate)
 app.command()(schedule.schedule)
 app.command()(versions.versions)
 app.command()(versions.rollback)

@@ -38,6 +38,9 @@ def features(
     config: options.Config = None,
     overrides: options.Overrides = None,
     bookings: options.Bookings = None,
+    attributes: Annotated[
+        bool, typer.Option("--attributes", help="Add the listing's attributes, such as its price.")
+    ] = False,
 ) -> None:
     """Write ranking features and labels, a row for each search and listing that it showed."""
     from listing2vec.core.settings import load_settings
@@ -48,7 +51,15 @@ def features(
     settings = export_settings(load_settings(config, overrides or []), store, version)
     zone = settings.events.timezone
     start, end = (None if text is None else parse_time(text, zone) for text in (since, until))
-    export = FeatureExport(events, store, settings, users=users, version=version, bookings=bookings)
+    export = FeatureExport(
+        events,
+        store,
+        settings,
+        users=users,
+        version=version,
+        bookings=bookings,
+        attributes=attributes,
+    )
     if candidates is not None:
         if daily or start or end:
             raise InputError("--candidates returns all your rows. Drop --since, --until, --daily.")

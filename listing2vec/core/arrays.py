@@ -135,9 +135,11 @@ class Ragged:
         """Lists `start` to `stop`, without copying."""
         return type(self)(self.values, self.offsets[start : stop + 1])
 
-    def take(self, lists: Ints) -> Self:
+    def take(self, lists: Ints, most: int | None = None) -> Self:
+        """Those lists, each cut to `most` values if that is given."""
         starts = self.offsets[lists]
         lengths = self.offsets[lists + 1] - starts
+        lengths = lengths if most is None else lengths.clip(max=most)
         return self.of(self.values[spans(starts, lengths)], lengths)
 
     def blocks(self, size: int = 1 << 24) -> Iterator[NDArray[np.int32]]:

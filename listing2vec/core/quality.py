@@ -19,6 +19,10 @@ class Estimate(Record):
     low: float
     high: float
 
+    def points(self, unit: str = " points") -> str:
+        """A difference between rates, in percentage points."""
+        return f"{100 * self.value:+.1f}{unit} ({100 * self.low:+.1f} to {100 * self.high:+.1f})"
+
 
 class Score(Record):
     """How well one ranker predicts the next click. `group` is that of the last click."""

@@ -104,18 +104,26 @@ class Contest:
 
     @cached_property
     def _percentiles(self) -> Floats:
-        """By clicks, among the trained listings. An untrained listing is at 0."""
-        trained = self.listings.trained_rows
-        clicks = self.listings.clicks[trained]
-        ranks = [np.sort(clicks).searchsorted(clicks, side) for side in ("left", "right")]
-        percentiles = np.zeros(len(self.listings))
-        percentiles[trained] = np.mean(ranks, axis=0) / len(trained)
-        return percentiles
+        return click_percentiles(self.listings)
 
     def _groups(self) -> Iterator[tuple[Group, Bools]]:
-        """A case is popular when its last known click is on the most clicked fifth of listings."""
-        last = self.cases.last
-        popular = (last >= 0) & (self._percentiles[last] > _POPULAR_PERCENTILE)
-        every = np.ones(len(last), bool)
+        popular = from_popular(self.cases, self._percentiles)
+        every = np.ones(len(popular), bool)
         groups: dict[Group, Bools] = {"all": every, "popular": popular, "rare": ~popular}
         return ((group, chosen) for group, chosen in groups.items() if chosen.any())
+
+
+def click_percentiles(listings: Listings) -> Floats:
+    """By clicks, among the trained listings. An untrained listing is at 0."""
+    trained = listings.trained_rows
+    clicks = listings.clicks[trained]
+    ranks = [np.sort(clicks).searchsorted(clicks, side) for side in ("left", "right")]
+    percentiles = np.zeros(len(listings))
+    percentiles[trained] = np.mean(ranks, axis=0) / len(trained)
+    return percentiles
+
+
+def from_popular(cases: Cases, percentiles: Floats) -> Bools:
+    """Whether each case's last known click is on the most clicked fifth of the listings."""
+    last = cases.last
+    return (last >= 0) & (percentiles[last] > _POPULAR_PERCENTILE)

@@ -17,7 +17,7 @@ from listing2vec.features.candidates import Candidates
 from listing2vec.features.definition import FEATURES
 from listing2vec.features.guests import EVENT_COLUMNS, by_guests
 from listing2vec.features.histories import HISTORY
-from listing2vec.features.searches import LABEL, LABEL_FINAL, Searches
+from listing2vec.features.searches import GRADE, LABEL, LABEL_FINAL, Searches
 from listing2vec.features.showings import Showings
 from listing2vec.features.timeline import MODEL_VERSION, Timeline, microseconds
 from listing2vec.logs.database import Database, parquet_scan
@@ -28,6 +28,7 @@ SEARCH_SCHEMA = pa.schema(
         *map(EVENT_SCHEMA.field, _KEYS),
         *((name, pa.float32()) for name in FEATURES),
         (LABEL, pa.float64()),
+        (GRADE, pa.int32()),
         (LABEL_FINAL, pa.bool_()),
         (MODEL_VERSION, pa.string()),
     ]
@@ -41,8 +42,12 @@ class Rows:
     timeline: Timeline
     session_gap: int
 
+    @property
+    def search_schema(self) -> pa.Schema:
+        return pa.schema([*SEARCH_SCHEMA, *self.timeline.attributes.fields])
+
     def of_searches(self, since: datetime | None, until: datetime | None) -> Iterator[pa.Table]:
-        """Tables of `SEARCH_SCHEMA`. A search's rows are together, in order of position."""
+        """Tables of `search_schema`. A search's rows are together, in order of position."""
         events = self.events
         self._require_searches()
         start = microseconds(since or events.first)
@@ -61,7 +66,7 @@ class Rows:
                 )
                 step.advance(len(activity), f"{self.timeline.coverage.rows:,} rows")
                 if len(searches.events):
-                    yield pa.table(columns, SEARCH_SCHEMA)
+                    yield pa.table(columns, self.search_schema)
 
     def of_candidates(self, given: Candidates) -> pa.Table:
         """The given rows, with the features and the version."""

@@ -14,9 +14,12 @@ from listing2vec.features.activity import Activity, changes, first_equal, run_st
 from listing2vec.features.showings import OUTCOME_WINDOW, Showings
 
 LABEL = "label"
+GRADE = "grade"
 LABEL_FINAL = "label_final"
 _UTILITIES = {c.BOOK: 1.0, c.REJECT: -0.4, c.INQUIRY: 0.25, c.CLICK: 0.01}
 """The first that applies is the label."""
+_LABELS_BY_GRADE = sorted([0.0, *_UTILITIES.values()])
+"""LambdaRank takes whole grades from 0, so a rejection is 0 and a mere showing 1."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,8 @@ class Searches:
 
     def outcomes(self, log_end: int) -> dict[str, pa.Array]:
         final = self.last_shown + OUTCOME_WINDOW <= log_end
-        return {LABEL: pa.array(self.labels), LABEL_FINAL: pa.array(final)}
+        grades = pa.array(np.searchsorted(_LABELS_BY_GRADE, self.labels), pa.int32())
+        return {LABEL: pa.array(self.labels), GRADE: grades, LABEL_FINAL: pa.array(final)}
 
     def _ids(self) -> pa.ChunkedArray:
         """A search without an id gets one that other exports of the log repeat."""

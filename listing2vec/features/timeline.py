@@ -1,6 +1,7 @@
 """Features for moments of any time, each by the version that was known then."""
 
 import logging
+from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -9,8 +10,9 @@ import pyarrow as pa
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Ints, Ragged, spans
 from listing2vec.core.settings import Settings
+from listing2vec.features.attributes import AttributeColumns, Lookup
 from listing2vec.features.coverage import Coverage
-from listing2vec.features.definition import Features, Questions, Values
+from listing2vec.features.definition import FEATURES, Features, Questions, Values
 from listing2vec.features.guests import Users
 from listing2vec.features.histories import Histories, Moments
 from listing2vec.features.showings import Showings
@@ -44,15 +46,20 @@ class Timeline:
         self._users: dict[tuple[str, ...], Users] = {}
         self._unpreceded = _Span()
         self.coverage = Coverage()
+        self.attributes = AttributeColumns({}, [])
+
+    def add_attributes(self, taken: Collection[str]) -> None:
+        """Give the listing's attributes too, under names apart from those that are taken."""
+        self.attributes = AttributeColumns.of(self._versions, {*taken, *FEATURES, MODEL_VERSION})
 
     def columns(self, showings: Showings, events: Ints, candidates: Ragged) -> dict[str, pa.Array]:
-        """The features and `model_version` of the candidates that each event asks about."""
+        """The features, `model_version` and any attributes of each event's candidates."""
         activity, histories = showings.activity, Histories.of(showings)
         times = activity.times[events]
         chosen = np.searchsorted(self._cutoffs, times) - 1
         self._unpreceded.add(times[chosen < 0], candidates.lengths[chosen < 0])
         chosen = np.zeros_like(chosen) if self._pinned else chosen
-        values = Values.null(len(candidates.flat))
+        values, lookups = Values.null(len(candidates.flat)), []
         for version in np.unique(chosen[chosen >= 0]).tolist():
             features, places = self._features(version), np.flatnonzero(chosen == version)
             questions = Questions(
@@ -63,9 +70,14 @@ class Timeline:
             rows = activity.rows_in(features.listings.listing_ids)
             targets = spans(candidates.offsets[places], questions.candidates.lengths)
             values.put(targets, features.answer(questions, histories, rows))
+            lookups.append(Lookup(targets, features.listings, rows[questions.candidates.flat]))
         self.coverage.add(values)
         names = pa.array([None, *(manifest.version for manifest in self._versions)], pa.string())
-        return {**values.columns(), MODEL_VERSION: names.take((chosen + 1)[candidates.owners])}
+        return {
+            **values.columns(),
+            MODEL_VERSION: names.take((chosen + 1)[candidates.owners]),
+            **self.attributes.columns(lookups, len(candidates.flat)),
+        }
 
     def warn(self) -> None:
         """Say how many rows had no earlier version, and what to do about it."""

@@ -34,7 +34,7 @@ def write_report(folder: Path, manifest: Manifest, earlier: Sequence[Manifest] =
     # Imported here because a server makes pages too, and has no plotting libraries.
     from listing2vec.report.plots import draw
 
-    pictures = _templates().get_template("structure.html").render(draw(folder))
+    pictures = templates().get_template("structure.html").render(draw(folder))
     text = _render(manifest, earlier, pictures=Markup(pictures))
     (folder / REPORT_FILE).write_text(text, encoding="utf-8")
     return folder / REPORT_FILE
@@ -80,7 +80,7 @@ def _render(manifest: Manifest | None, others: Sequence[Manifest], **parts: Any)
     if manifest:
         given["trend"] = trend(manifest, others)
         given["origin"] = next((m for m in others if m.version == manifest.refreshed_from), None)
-    return _templates().get_template("report.html").render(given, manifest=manifest)
+    return templates().get_template("report.html").render(given, manifest=manifest)
 
 
 @pass_context
@@ -99,20 +99,20 @@ def _prose(context: Context, text: str) -> Markup:
 
 
 @cache
-def _templates() -> Environment:
-    templates = Environment(
+def templates() -> Environment:
+    environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {"wording": wording, "charts": charts, "funnel_sums": funnel_sums}
-    templates.filters |= {
+    environment.globals |= {"wording": wording, "charts": charts, "funnel_sums": funnel_sums}
+    environment.filters |= {
         "number": "{:,.0f}".format,
         "percent": "{:.1%}".format,
         "moment": wording.moment,
         "pairs": pairwise,
         "prose": _prose,
     }
-    return templates
+    return environment

@@ -50,6 +50,8 @@ class FeatureExport:
     version: str | None = None
     """Pins one version, instead of the newest before each row."""
     bookings: str | None = None
+    attributes: bool = False
+    """Add the listing's attributes, as its row's version has them."""
 
     def searches(
         self, out: str, since: datetime | None = None, until: datetime | None = None
@@ -57,7 +59,7 @@ class FeatureExport:
         """A row for each search with `since <= time < until` and each listing that it showed."""
         _require_parquet(out)
         self._require_apart(out)
-        with self._rows() as rows, _writer(out, SEARCH_SCHEMA) as file:
+        with self._rows(SEARCH_SCHEMA.names) as rows, _writer(out, rows.search_schema) as file:
             for table in rows.of_searches(since, until):
                 file.write_table(table)
             if not rows.timeline.coverage.rows:
@@ -77,8 +79,8 @@ class FeatureExport:
         midnights = [datetime.combine(first + n * _DAY, time(), zone) for n in range(count + 1)]
         borders = [microseconds(midnight) for midnight in midnights]
         paths = [f"{str(out).rstrip('/')}/date={m.date()}/features.parquet" for m in midnights[:-1]]
-        with self._rows() as rows, ExitStack() as stack:
-            files = [stack.enter_context(_writer(path, SEARCH_SCHEMA)) for path in paths]
+        with self._rows(SEARCH_SCHEMA.names) as rows, ExitStack() as stack:
+            files = [stack.enter_context(_writer(path, rows.search_schema)) for path in paths]
             for table in rows.of_searches(midnights[0], midnights[-1]):
                 days = np.searchsorted(borders, table[c.TIMESTAMP].cast(pa.int64()), "right") - 1
                 for day in np.unique(days):
@@ -92,7 +94,7 @@ class FeatureExport:
         _require_parquet(out)
         self._require_apart(out)
         given = read_candidates(location, self.settings)
-        with self._rows() as rows:
+        with self._rows(given.rows.column_names) as rows:
             table = rows.of_candidates(given)
             with _writer(out, table.schema) as file:
                 file.write_table(table)
@@ -106,9 +108,11 @@ class FeatureExport:
                 raise InputError(f"{out} is among the input {given}. Write the features elsewhere.")
 
     @contextmanager
-    def _rows(self) -> Iterator[Rows]:
+    def _rows(self, other_columns: list[str]) -> Iterator[Rows]:
         settings = self.settings
         timeline = Timeline(Store(self.store), self.version, self.users, settings)
+        if self.attributes:
+            timeline.add_attributes(other_columns)
         if self.users is not None:
             find_sources([self.users])
         # The training window moves with the newest event, and a row's history must not.

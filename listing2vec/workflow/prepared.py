@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -29,7 +30,13 @@ class Prepared:
 
 @contextmanager
 def prepared(
-    events: Sequence[str], listings: str | None, settings: Settings, bookings: str | None = None
+    events: Sequence[str],
+    listings: str | None,
+    settings: Settings,
+    bookings: str | None = None,
+    *,
+    since: datetime | None = None,
+    until: datetime | None = None,
 ) -> Iterator[Prepared]:
     """The files behind the result are removed when the block ends."""
     with TemporaryDirectory(prefix="listing2vec-") as work:
@@ -37,6 +44,8 @@ def prepared(
         if settings.events.format == "sessions":
             funnel = read_session_files(events, settings, out, bookings)
         else:
-            log = read_events(events, settings, Path(work), bookings=bookings)
+            log = read_events(
+                events, settings, Path(work), bookings=bookings, since=since, until=until
+            )
             funnel = build_sessions(log, settings, out)
         yield Prepared(Sessions.open(out), read_catalogue(listings, settings, log), funnel, log)

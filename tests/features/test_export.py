@@ -78,6 +78,8 @@ def test_an_outcome_labels_the_latest_search_that_showed_its_listing(store, tmp_
     log += [event(kind, x, 5000) for kind, listings in outcomes.items() for x in listings]
     rows = exported([*log, event("book", "F", 7 * DAY + 2)], store, tmp_path)
     assert rows["label"].tolist() == [1, -0.4, 0.25, 0.01, 0, 0, 0.01]
+    assert rows["grade"].tolist() == [4, 0, 3, 2, 1, 1, 2]
+    assert rows["grade"].dtype.kind == "i"
     assert rows["label_final"].tolist() == [True] * 6 + [False]
 
 

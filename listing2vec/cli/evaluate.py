@@ -1,0 +1,118 @@
+"""`listing2vec evaluate`."""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from listing2vec.cli import options
+from listing2vec.cli.tables import print_table, printable
+from listing2vec.core.errors import InputError
+from listing2vec.core.files import cache_root, written_atomically
+
+if TYPE_CHECKING:
+    from listing2vec.core.scorecard import Scorecard
+
+logger = logging.getLogger(__name__)
+
+_LONGEST_LIST = 500
+_CASES = 50_000
+"""Enough for an interval of about half a point around an HR."""
+
+
+def evaluate(
+    events: options.Events,
+    versions: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--version",
+            metavar="NAME",
+            help="A version, an alias or `served` (the default). Repeatable: the first is "
+            "compared with all else.",
+        ),
+    ] = None,
+    against: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FILE", help="Another recommender's listing_id, rank, neighbour_id. Repeatable."
+        ),
+    ] = None,
+    k: Annotated[int, typer.Option("-k", min=1, max=_LONGEST_LIST, help="Length of a list.")] = 20,
+    as_json: Annotated[bool, typer.Option("--json", help="Print every figure as JSON.")] = False,
+    out: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write the page to this .html file.")
+    ] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Use only events from this time on.")
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Use only events before this time.")
+    ] = None,
+    any_market: options.AnyMarket = False,
+    cases: Annotated[int, typer.Option(min=1, help="Most cases for each task.")] = _CASES,
+    bookings: options.Bookings = None,
+    store: options.StoreUrl = options.DEFAULT_STORE,
+    config: options.Config = None,
+    overrides: options.Overrides = None,
+) -> None:
+    """Score versions, the baselines and other recommenders on later events."""
+    from listing2vec.core.settings import load_settings
+    from listing2vec.logs.times import parse_time
+    from listing2vec.report.scorecard import scorecard_page
+    from listing2vec.workflow.later_events import Field
+
+    if out and Path(out).suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--out is the page, so {out} must end in .html. For JSON, add --json.")
+    field = Field.open(store, versions or [], against or [], load_settings(config, overrides or []))
+    zone = field.settings.events.timezone
+    start, end = (None if text is None else parse_time(text, zone) for text in (since, until))
+    card = field.score(
+        events,
+        bookings=bookings,
+        since=start,
+        until=end,
+        k=k,
+        same_market=not any_market,
+        most_cases=cases,
+    )
+    if as_json:
+        print(card.model_dump_json(indent=1))
+    else:
+        _print(card)
+    page = out or cache_root() / "evaluation.html"
+    with written_atomically(page) as draft:
+        draft.write_text(scorecard_page(card), encoding="utf-8")
+    logger.info("The page with plots is %s", page)
+
+
+def _print(card: "Scorecard") -> None:
+    from listing2vec.report.scorecard import TASKS, description, parts_shown
+
+    print(description(card))
+    columns = [f"HR@{card.k}", "MRR", "NDCG", "answered", "coverage", "lead in HR, points"]
+    for result in card.overall():
+        rows = []
+        for name, one in result.figures.items():
+            shares = (one.hr.value, one.mrr.value, one.ndcg.value, one.answered, one.coverage)
+            lead = one.lead.hr.points("") if one.lead else ""
+            rows.append([name, *map("{:.1%}".format, shares), lead])
+        print(f"\n{TASKS[result.task]}: {result.cases:,} cases")
+        print_table(["", *columns], rows, right=columns)
+
+    print(f"\nHR@{card.k} by part. A + or - marks where the first is clearly ahead or behind.")
+    marks = {"better": " +", "worse": " -"}
+    rows = [
+        [label, f"{part.cases:,}"]
+        + [
+            f"{one.hr.value:.1%}{marks.get(one.lead.standing, '') if one.lead else ''}"
+            for one in part.figures.values()
+        ]
+        for label, part in parts_shown(card)
+    ]
+    print_table(["", "cases", *(entry.name for entry in card.entries)], rows, right=["cases"])
+    print()
+    for verdict in card.verdicts:
+        print(printable(verdict.text))
+    if card.warnings:
+        print(f"Read this with the {len(card.warnings)} warning(s) above.")

@@ -1,0 +1,183 @@
+"""Scoring several recommenders on the same cases, part by part, each paired with the first."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from listing2vec.core import columns as c
+from listing2vec.core.arrays import Bools, Ints, Ragged
+from listing2vec.core.cases import Cases
+from listing2vec.core.catalogue import rows_among
+from listing2vec.core.quality import Estimate
+from listing2vec.core.scorecard import (
+    FEWEST_VISITORS,
+    Figures,
+    Finding,
+    Lead,
+    Part,
+    Result,
+    ScoredTask,
+    Standing,
+)
+from listing2vec.core.sessions import Sessions
+from listing2vec.evaluation.contenders import Contender
+from listing2vec.evaluation.holdout import HeldOut
+from listing2vec.evaluation.metrics import Answers, estimate
+from listing2vec.evaluation.next_click import click_percentiles, from_popular
+from listing2vec.retrieval.listings import Listings
+
+_MOST_MARKETS = 100
+"""Those with the most cases get a part each. Beyond them, few have enough for an interval."""
+
+
+def cases_of_each_task(sessions: Sessions, most: int) -> dict[ScoredTask, Cases]:
+    """Samples of at most `most`, in the sessions' rows. A task without cases is left out."""
+    every = HeldOut(sessions, np.ones(len(sessions), bool))
+    tasks: dict[ScoredTask, Cases] = {
+        "similar": every.cases("similar", most),
+        "history": every.cases("history", most),
+        "booked": _booked_cases(every, most),
+    }
+    return {task: cases for task, cases in tasks.items() if len(cases)}
+
+
+def _booked_cases(held: HeldOut, most: int) -> Cases:
+    """Each click of a booked session on another listing, with the session's first booking."""
+    sessions = held.sessions
+    booked = np.flatnonzero(sessions.bookings.lengths)
+    clicks = sessions.clicks.take(booked)
+    owners = booked[clicks.owners]
+    targets = sessions.bookings.values[sessions.bookings.offsets[owners]]
+    cases = Cases(Ragged.singles(clicks.flat), targets, held.visitors[owners], owners)
+    others = np.flatnonzero(clicks.flat != targets)
+    return cases.where(np.random.default_rng(0).permutation(others)[:most])
+
+
+@dataclass(frozen=True)
+class Answered:
+    """Every contender's answers to one task. The first contender's `listings` define the parts."""
+
+    task: ScoredTask
+    listings: Listings
+    cases: Cases
+    answers: Mapping[str, Answers]
+    """Both are in the rows of `listings`, where any other listing is -1."""
+    has_list: Mapping[str, Bools]
+
+    @classmethod
+    def by(
+        cls,
+        contenders: Mapping[str, Contender],
+        task: ScoredTask,
+        cases: Cases,
+        listing_ids: list[str],
+        listings: Listings,
+        k: int,
+    ) -> Self:
+        """`listing_ids` are those of the cases' rows."""
+        answers, has_list = {}, {}
+        for name, contender in contenders.items():
+            own = contender.answer(cases.in_rows(contender.rows_of(listing_ids)), k)
+            rows = np.append(rows_among(contender.listing_ids, listings.listing_ids), -1)
+            answers[name], has_list[name] = Answers(rows[own.rows], own.ranks), own.rows[:, 0] >= 0
+        cases = cases.in_rows(rows_among(listing_ids, listings.listing_ids))
+        return cls(task, listings, cases, answers, has_list)
+
+    def results(self) -> Iterator[Result]:
+        """For all cases, and for `similar` also by part."""
+        yield self._result("all", np.ones(len(self.cases), bool))
+        if self.task != "similar":
+            return
+        last, targets = self.cases.last, self.cases.targets
+        new = np.append(self.listings.new, True)  # Row -1 is newer than the version.
+        old = ~new[last] & ~new[targets]
+        parts: dict[Part, Bools] = {
+            "old": old,
+            "new": ~old,
+            "from_new": new[last],
+            "to_new": new[targets] & ~new[last],
+            "rare": ~from_popular(self.cases, click_percentiles(self.listings)),
+        }
+        yield from (self._result(part, chosen) for part, chosen in parts.items() if chosen.any())
+        markets, names = self._markets(last), list(self.listings.labels(c.MARKET).names)
+        counts = np.bincount(markets[markets >= 0])
+        for market in (-counts).argsort(kind="stable")[:_MOST_MARKETS]:
+            if counts[market]:
+                yield self._result("market", markets == market, names[market])
+
+    def hr_by_length(self, k: int) -> dict[str, list[float]]:
+        lengths = np.arange(1, k + 1)
+        return {
+            name: (np.sort(one.ranks).searchsorted(lengths, "right") / len(self.cases)).tolist()
+            for name, one in self.answers.items()
+        }
+
+    def cross_market_share(self) -> float:
+        before, after = self._markets(self.cases.last), self._markets(self.cases.targets)
+        return float(np.mean((before != after) & (before >= 0) & (after >= 0)))
+
+    def _markets(self, rows: Ints) -> Ints:
+        return np.append(self.listings.markets, -1)[rows]
+
+    def _result(self, part: Part, chosen: Bools, market: str | None = None) -> Result:
+        visitors, active = self.cases.visitors[chosen], self.listings.active
+        answers = {name: one.where(chosen) for name, one in self.answers.items()}
+        first, people = next(iter(answers.values())), len(np.unique(visitors))
+        figures = {
+            name: Figures(
+                hr=estimate(one.hr, visitors),
+                mrr=estimate(one.mrr, visitors),
+                ndcg=estimate(one.ndcg, visitors),
+                answered=self.has_list[name][chosen].mean(),
+                coverage=active[np.unique(one.rows[one.rows >= 0])].sum() / active.sum(),
+                lead=None if one is first else _lead(first, one, visitors, people),
+            )
+            for name, one in answers.items()
+        }
+        return Result(
+            task=self.task,
+            part=part,
+            market=market,
+            cases=len(visitors),
+            visitors=people,
+            figures=figures,
+        )
+
+
+def _lead(first: Answers, other: Answers, visitors: Ints, people: int) -> Lead:
+    hr = estimate(first.hr - other.hr, visitors)
+    return Lead(
+        hr=hr,
+        mrr=estimate(first.mrr - other.mrr, visitors),
+        ndcg=estimate(first.ndcg - other.ndcg, visitors),
+        standing=_standing(hr, people),
+    )
+
+
+def _standing(difference: Estimate, people: int) -> Standing:
+    if people < FEWEST_VISITORS or difference.low <= 0 <= difference.high:
+        return "no clear difference"
+    return "better" if difference.value > 0 else "worse"
+
+
+def findings(result: Result, k: int) -> Iterator[Finding]:
+    """A sentence on each rival. HR decides, and MRR is mentioned where it says otherwise."""
+    first, ours = next(iter(result.figures.items()))
+    for name, theirs in result.figures.items():
+        if (lead := theirs.lead) is None:
+            continue
+        claim = f"{first} is {lead.standing} than {name}"
+        if lead.standing == "no clear difference":
+            claim = f"No clear difference between {first} and {name}"
+        text = (
+            f"{claim}: HR@{k} is {ours.hr.value:.1%} against {theirs.hr.value:.1%}, "
+            f"a difference of {lead.hr.points()}."
+        )
+        by_mrr = _standing(lead.mrr, result.visitors)
+        if result.visitors < FEWEST_VISITORS:
+            text += f" Only {result.visitors} visitor(s) are too few to tell."
+        elif by_mrr not in (lead.standing, "no clear difference"):
+            text += f" By MRR, which rewards the first places, {first} is {by_mrr}."
+        yield Finding(against=name, standing=lead.standing, text=text)
