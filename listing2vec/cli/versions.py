@@ -180,6 +180,8 @@ def _record(version: "VersionInfo") -> dict[str, object]:
 
 def _cell(value: object) -> object:
     match value:
+        case bool():
+            return "yes" if value else "no"
         case float():
             return f"{value:.1%}"
         case int():

@@ -1,6 +1,7 @@
 """A sink follows its pointer, or is loudly stale."""
 
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
 from urllib.request import urlopen
 
@@ -10,7 +11,7 @@ import listing2vec
 from benchmarks.servers import eventually, serving
 from listing2vec.store.store import Store
 from listing2vec.workflow.exports import push_sinks
-from tests.cli.commands import cli
+from tests.cli.commands import cli, process
 from tests.sinks.places import KEY, FilePlace, RedisPlace, assert_holds, export, publish_random
 from tests.workflow.nights import Site, days_before_end
 
@@ -137,7 +138,9 @@ def test_nights_and_refreshes_push_and_repeating_the_command_retries(redis, tmp_
     result = cli(*night)
     assert (result.status, "is served" in result.out) == (4, True)
     redis.start()
-    result = cli(*night)
+    own = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT")}
+    through_prefect = {"env": own | {"PREFECT_HOME": str(tmp_path / "prefect")}}
+    result = process("run", *site.arguments(), **through_prefect)
     assert (result.status, "nothing to do" in result.out) == (0, True)
     assert_holds(place, listing2vec.load(store))
 
