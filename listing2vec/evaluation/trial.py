@@ -18,7 +18,7 @@ from listing2vec.core.embeddings import Embeddings
 from listing2vec.core.sessions import Sessions
 from listing2vec.core.settings import Settings
 from listing2vec.indexing.assembly import Evidence, Recipe, assemble
-from listing2vec.indexing.engines import build_index, choose_engine
+from listing2vec.indexing.engines import build_index, calibrate, choose_engine
 from listing2vec.retrieval.components import Components
 from listing2vec.retrieval.listings import Listings
 from listing2vec.retrieval.retriever import Retriever
@@ -27,6 +27,10 @@ from listing2vec.retrieval.search import ALWAYS_SCANNED
 
 _HIDDEN_SHARE = 0.1
 _FEWEST_TO_HIDE_FROM = 50
+_CANDIDATE_RECALL = 0.9
+"""A version calibrates its candidates' search by the ranker's lists, which the trial has yet to
+fit. This recall by cosine takes about the same effort."""
+_CALIBRATING_QUERIES = 400
 
 
 @dataclass(frozen=True)
@@ -75,10 +79,18 @@ class Trial:
         """With an index where that saves time. Its mapped file outlives the folder."""
         components, options = assemble(self.evidence, recipe), self.settings.retrieval
         engine = choose_engine(options, len(components.listings))
+        vectors, clicks = components.listings.vectors[:], components.listings.clicks + 1e-3
         with TemporaryDirectory(dir=work) as folder:
-            vectors = components.listings.vectors[:]
-            index, _ = build_index(engine, Path(folder), vectors, options, usable_cpus())
-        return replace(components, index=index, scan_limit=min(options.scan_limit, ALWAYS_SCANNED))
+            index = build_index(engine, Path(folder), vectors, options, usable_cpus())
+        if index is None:
+            return components
+        # Held-out cases ask about listings as often as those are clicked.
+        random = np.random.default_rng(0)
+        queries = random.choice(len(vectors), _CALIBRATING_QUERIES, p=clicks / clicks.sum())
+        calibrate(index, vectors, min(_CANDIDATE_RECALL, options.recall), queries)
+        components = replace(components, index=index, candidate_effort=index.effort)
+        calibrate(index, vectors, options.recall, queries)
+        return replace(components, scan_limit=min(options.scan_limit, ALWAYS_SCANNED))
 
 
 def cosine_model(trained: Embeddings, sessions: Sessions) -> tuple[Retriever, Ints]:

@@ -31,18 +31,15 @@ def choose_engine(settings: RetrievalSettings, listings: int) -> Engine:
 
 def build_index(
     engine: Engine, folder: Path, vectors: Floats, settings: RetrievalSettings, threads: int
-) -> tuple[Index | None, float]:
-    """The engine's index in `folder`, calibrated, and its recall."""
-    index: Index
+) -> Index | None:
+    """The engine's index in `folder`, at its least effort."""
     if engine == "exact":
-        return None, 1.0
+        return None
     if engine == "annoy":
-        index = build_annoy(folder, vectors, settings, threads)
-    else:
-        from listing2vec.retrieval.inverted_lists import InvertedLists
+        return build_annoy(folder, vectors, settings, threads)
+    from listing2vec.retrieval.inverted_lists import InvertedLists
 
-        index = InvertedLists.build(folder, vectors, threads)
-    return index, calibrate(index, vectors, settings.recall)
+    return InvertedLists.build(folder, vectors, threads)
 
 
 def build_annoy(
@@ -52,16 +49,17 @@ def build_annoy(
     return AnnoyTrees.build(folder, vectors, settings.trees or (4 if spare else 16), threads)
 
 
-def calibrate(index: Index, vectors: Floats, target: float) -> float:
+def calibrate(index: Index, vectors: Floats, target: float, queries: Ints | None = None) -> float:
     """Raise the effort until recall@12 reaches `target`, and return that recall.
 
     A query is a listing's own vector, and that listing does not count as a find. A listing as
-    close as the twelfth does, so equal vectors do not lower the recall.
+    close as the twelfth does, so equal vectors do not lower the recall. The queries are a sample of
+    the rows in `queries`, or of all rows.
     """
     k = min(_RECALL_AT, len(vectors) - 1)
     if k == 0:
         return 1.0
-    sample = _sample(np.arange(len(vectors)))
+    sample = _sample(np.arange(len(vectors)) if queries is None else queries)
     scan = Scan(vectors, np.zeros(len(vectors), np.float32), np.arange(len(vectors)))
     floors = scan.best(Queries.barring(vectors[sample], sample), k).scores[:, -1:] - 1e-6
     while True:
@@ -70,26 +68,43 @@ def calibrate(index: Index, vectors: Floats, target: float) -> float:
         recalls = (close & (found >= 0) & (found != sample[:, None])).sum(axis=1).clip(max=k) / k
         if _reaches(recalls, target):
             return float(recalls.mean())
-        if not _try_harder(index, 2 if recalls.mean() < target - 0.05 else 1.3):
+        if index.effort >= index.full_effort:
             raise Listing2VecError(
                 f"The index finds only {recalls.mean():.0%} of the nearest listings, however long "
                 "it searches, so this build of its library is faulty. Reinstall annoy from source, "
                 "with ANNOY_COMPILER_ARGS set to leave out -ffast-math and -march=native, or "
                 "choose another retrieval.engine."
             )
+        index.effort = _raised(index.effort, index, recalls.mean(), target)
 
 
-def calibrate_served(components: Components, target: float) -> float:
-    """The same for whole answers across markets, against those that exact search leads to."""
-    if components.index is None:
-        return 1.0
+def calibrate_served(components: Components, target: float) -> tuple[Components, float]:
+    """The same for whole answers, against those that exact search leads to.
+
+    The recall is the lower of that within markets and that across them. With a ranker, the effort
+    that is raised is that of its candidates, from the least: co-visits find most of what it puts
+    first, so the index may miss far more than for a search by cosine.
+    """
+    index = components.index
+    if index is None:
+        return components, 1.0
     rows = _sample(np.flatnonzero(~components.listings.dormant))
-    exact = replace(components, index=None).retriever().for_rows(rows, _RECALL_AT, False)
+    scopes = (False, True) if components.listings.markets.max() >= 0 else (False,)
+    exact = replace(components, index=None).retriever()
+    floors = [exact.for_rows(rows, _RECALL_AT, scope).scores[:, -1:] - 1e-4 for scope in scopes]
+    effort = 1 if components.ranker else index.effort
     while True:
-        found = components.retriever().for_rows(rows, _RECALL_AT, False)
-        recalls = (found.scores >= exact.scores[:, -1:] - 1e-4).mean(axis=1)
-        if _reaches(recalls, target) or not _try_harder(components.index, 1.5):
-            return float(recalls.mean())
+        index.effort = max(index.effort, effort)
+        components = replace(components, candidate_effort=effort)
+        retriever = components.retriever()
+        recalls = [
+            (retriever.for_rows(rows, _RECALL_AT, scope).scores >= floor).mean(axis=1)
+            for scope, floor in zip(scopes, floors, strict=True)
+        ]
+        lowest = min(recalls, key=np.mean)
+        if _reaches(lowest, target) or effort >= index.full_effort:
+            return components, float(lowest.mean())
+        effort = _raised(effort, index, lowest.mean(), target)
 
 
 def _sample(rows: Ints) -> Ints:
@@ -101,8 +116,6 @@ def _reaches(recalls: Floats, target: float) -> bool:
     return bool(recalls.mean() - recalls.std() / np.sqrt(len(recalls)) >= target)
 
 
-def _try_harder(index: Index, factor: float) -> bool:
-    if index.effort >= index.full_effort:
-        return False
-    index.effort = min(index.full_effort, math.ceil(index.effort * factor))
-    return True
+def _raised(effort: int, index: Index, recall: float, target: float) -> int:
+    """In long steps while the target is far, and in short ones near it."""
+    return min(index.full_effort, math.ceil(effort * (2 if recall < target - 0.03 else 1.4)))

@@ -14,7 +14,13 @@ from listing2vec.core.progress import progress
 from listing2vec.core.settings import Settings
 from listing2vec.core.settings.quality import RetrievalSettings
 from listing2vec.indexing.catalogues import attributes_of
-from listing2vec.indexing.engines import build_annoy, build_index, calibrate_served, choose_engine
+from listing2vec.indexing.engines import (
+    build_annoy,
+    build_index,
+    calibrate,
+    calibrate_served,
+    choose_engine,
+)
 from listing2vec.retrieval.blend import RetrievalSummary
 from listing2vec.retrieval.components import SUMMARY_FILE, Components
 from listing2vec.retrieval.listings import Listings
@@ -31,9 +37,10 @@ def write_version(
     engine = choose_engine(options, len(listings))
     if engine != "annoy":
         build_annoy(folder, vectors, options, threads)
-    index, recall = build_index(engine, folder, vectors, options, threads)
+    index = build_index(engine, folder, vectors, options, threads)
+    recall = calibrate(index, vectors, options.recall) if index else 1.0
     components = replace(components, index=index, scan_limit=options.scan_limit)
-    served_recall = calibrate_served(components, options.recall)
+    components, served_recall = calibrate_served(components, options.recall)
     _write_tables(folder, components.retriever(device), options)
     summary = RetrievalSummary(
         **counts_of(listings),
@@ -44,6 +51,7 @@ def write_version(
         engine=engine,
         scan_limit=options.scan_limit,
         search_k=index.effort if index else 0,
+        candidate_search_k=components.candidate_effort,
         recall=recall,
         served_recall=served_recall,
     )

@@ -57,10 +57,12 @@ class RetrievalSummary(Record):
     scan_limit: int
     search_k: int
     """The engine's effort: Annoy's `search_k`, or the number of FAISS's lists that are scanned."""
+    candidate_search_k: int | None = None
+    """The effort for the ranker's candidates. It can be lower, since those have other sources."""
     recall: float
     """The engine's measured recall@12 against exact search."""
     served_recall: float | None = None
-    """Of a sample of served lists of 12 across markets, against those that exact search gives."""
+    """Of a sample of served lists of 12, against those that exact search leads to."""
 
     @property
     def kinds(self) -> dict[str, Kind]:

@@ -1,5 +1,6 @@
 """All that answers a version's queries, and its files. The evaluated model is one of these too."""
 
+import copy
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -41,6 +42,8 @@ class Components:
     """A version keeps these two only for its ranker."""
     index: Index | None = None
     scan_limit: int = 0
+    candidate_effort: int | None = None
+    """The index's effort when it gathers the ranker's candidates, if not its usual one."""
     simple_tables: Mapping[bool, Table] = field(default_factory=dict)
     ranked_tables: Sequence[Table] = ()
     amendments: Amendments | None = None
@@ -60,6 +63,7 @@ class Components:
             summary.content_vectors,
             index=open_index(folder, summary, listings.vectors.shape[1]),
             scan_limit=summary.scan_limit,
+            candidate_effort=summary.candidate_search_k,
             simple_tables={scope: table for scope, table in tables.items() if table},
         )
         if not summary.ranker:
@@ -107,6 +111,10 @@ class Components:
 
     def term_source(self, width: int, search: Search) -> TermSource:
         assert self.covisits
+        if search.index and self.candidate_effort:
+            index = copy.copy(search.index)
+            index.effort = self.candidate_effort
+            search = replace(search, index=index)
         candidates = Candidates(self.listings, search, self.covisits, self.profiles["stats"], width)
         return TermSource(candidates, self.profiles, self.content.encoders if self.content else {})
 

@@ -24,7 +24,7 @@ from listing2vec.retrieval.score import Scorer
 from listing2vec.retrieval.search import Search
 from listing2vec.retrieval.tables import Table
 
-_QUERIES_AT_ONCE = 1024
+_QUERIES_AT_ONCE = 512
 _ABOVE_ANY_SIMPLE_SCORE = 4
 """Beyond the ranked candidates, a score is the last one's, plus the simple score, less this."""
 
@@ -127,6 +127,7 @@ class Retriever:
                 in_threads(rank, _batches(np.arange(len(floors)), lengths, SCORED_AT_ONCE), threads)
             )
         short = np.flatnonzero(found.rows[:, -1] < 0)
+        short = short[histories.lengths[short].argsort(kind="stable")]
         for done in in_threads(
             complete, _batches(short, markets[short], _QUERIES_AT_ONCE), threads
         ):
