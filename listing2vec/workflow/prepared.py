@@ -20,24 +20,37 @@ from listing2vec.sessions.lines import read_session_files
 
 
 @dataclass(frozen=True)
-class Prepared:
+class SessionsRead:
     sessions: Sessions
-    catalogue: pa.Table
     funnel: Funnel
     log: EventLog | None
     """None for a sessions file."""
 
 
+@dataclass(frozen=True)
+class Prepared(SessionsRead):
+    catalogue: pa.Table
+
+
 @contextmanager
 def prepared(
+    events: Sequence[str], listings: str | None, settings: Settings, bookings: str | None = None
+) -> Iterator[Prepared]:
+    """As `sessions_read`, with the catalogue."""
+    with sessions_read(events, settings, bookings) as read:
+        catalogue = read_catalogue(listings, settings, read.log)
+        yield Prepared(read.sessions, read.funnel, read.log, catalogue)
+
+
+@contextmanager
+def sessions_read(
     events: Sequence[str],
-    listings: str | None,
     settings: Settings,
     bookings: str | None = None,
     *,
     since: datetime | None = None,
     until: datetime | None = None,
-) -> Iterator[Prepared]:
+) -> Iterator[SessionsRead]:
     """The files behind the result are removed when the block ends."""
     with TemporaryDirectory(prefix="listing2vec-") as work:
         out, log = Path(work, "sessions"), None
@@ -48,4 +61,4 @@ def prepared(
                 events, settings, Path(work), bookings=bookings, since=since, until=until
             )
             funnel = build_sessions(log, settings, out)
-        yield Prepared(Sessions.open(out), read_catalogue(listings, settings, log), funnel, log)
+        yield SessionsRead(Sessions.open(out), funnel, log)
