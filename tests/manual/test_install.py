@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.manual.test_pages import ROOT
+from tests.manual.pages import ROOT
 from tests.serving.servers import serving
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-from tests.manual.test_pages import ENVIRONMENT, ROOT
+from tests.manual.pages import ENVIRONMENT, ROOT
 
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 

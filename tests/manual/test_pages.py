@@ -1,39 +1,15 @@
 """The manual is true: its examples run, its links lead somewhere, and its settings are current."""
 
-import os
 import re
-import shlex
 import shutil
-import subprocess
-import sys
-from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
-from benchmarks.servers import eventually, serving
 from docs.settings import page as settings_page
-from listing2vec.store.store import Store
+from tests.manual.pages import BLOCK, POSTGRES, REDIS, ROOT, examples, follow, run
 
-ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 GUIDES = sorted(ROOT.glob("docs/guides/*.md"))
-SERVE = re.compile(r"listing2vec serve(?: --store (?P<store>\S+))?(?P<options>.*)")
-ADDRESS = "localhost:8000"
-REDIS, POSTGRES = "redis://localhost:6379/0", "postgresql://localhost/shop"
-BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-ENVIRONMENT = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-
-
-def examples(page):
-    return [block for block in BLOCK.findall(page.read_text()) if block[0] in ("sh", "python")]
-
-
-def run(command, folder):
-    done = subprocess.run(
-        command, cwd=folder, env=os.environ | ENVIRONMENT, capture_output=True, text=True
-    )
-    assert done.returncode == 0, f"{command[-1]}\n{done.stdout}\n{done.stderr}"
 
 
 @pytest.fixture
@@ -53,37 +29,6 @@ def databases(request):
     return stand_ins
 
 
-def follow(page, folder, stand_ins):
-    """Run a page's examples in order.
-
-    A block that is only `listing2vec serve` starts a server on a free port, which stands in for
-    `ADDRESS` from then on. Each later block waits until that server has the current version.
-    """
-    earlier_python, server, store = "", None, None
-    with ExitStack() as running:
-        for language, code in examples(page):
-            if serve := SERVE.fullmatch(code.strip()):
-                store = folder / (serve["store"] or "store")
-                options = shlex.split(serve["options"], comments=True)
-                server = running.enter_context(serving(store, *options))
-                continue
-            if server:
-                wait_for_current(server, store)
-                code = code.replace(ADDRESS, server.url.removeprefix("http://"))
-            for address, stand_in in stand_ins.items():
-                code = code.replace(address, stand_in)
-            assert ADDRESS not in code, "the page has started no server"
-            if language == "sh":
-                run(["bash", "-euo", "pipefail", "-c", code], folder)
-            else:
-                earlier_python += code
-                run([sys.executable, "-c", earlier_python], folder)
-
-
-def wait_for_current(server, store):
-    eventually(lambda: server.version() == Store(store).current())
-
-
 @pytest.fixture(scope="module")
 def after_the_demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reader")
@@ -96,14 +41,6 @@ def after_the_demo(tmp_path_factory):
 @pytest.mark.parametrize("page", [p for p in PAGES if examples(p)], ids=lambda page: page.name)
 def test_examples_run(page, after_the_demo, tmp_path, databases):
     follow(page, shutil.copytree(after_the_demo, tmp_path / "reader"), databases(page))
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("guide", GUIDES, ids=lambda page: page.name)
-def test_a_guide_leads_from_the_sample_to_its_result(guide, tmp_path, databases):
-    assert examples(guide)
-    shutil.copytree(ROOT / "data", tmp_path / "data")
-    follow(guide, tmp_path, databases(guide))
 
 
 @pytest.mark.parametrize("page", PAGES + GUIDES, ids=lambda page: page.name)
