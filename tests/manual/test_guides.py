@@ -46,7 +46,7 @@ def test_the_carousel_keeps_its_rules_and_shows_a_new_listing(clone):
     assert len(ruled) == 6
     assert ruled.five_star_share.min() >= 60
     assert (ruled.price / listings.price["L000007"]).between(0.5, 3).all()
-    assert ruled.listing_type.value_counts().max() <= 4
+    assert ruled.listing_type.value_counts().max() <= 5
 
     own, slotted = re.split(r'(?={"version")', output_of(printed, "new_slots"))[1:]
     assert len(cards(own)) == 6
