@@ -2,34 +2,46 @@
 
     python -m benchmarks.ablation EVENTS [--listings FILE] [--config FILE] [--set KEY=VALUE]
 
-Figures are for similar listings. Each change from the first row has its paired 95% interval.
+One table changes the training, and ranks by cosine. The other takes an attribute or a group of
+terms from the served ranking. Figures are HR@20 of similar listings: those of the first row, and
+then each change from it with its paired 95% interval.
 """
 
 import argparse
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from listing2vec.evaluation.blending import choose_blend
-from listing2vec.evaluation.candidate import BASELINES, Candidate
+import pyarrow as pa
 
+from listing2vec.content.model import PLACE
 from listing2vec.core import columns as c
-from listing2vec.core.arrays import Floats
+from listing2vec.core.arrays import Floats, Ints
+from listing2vec.core.cases import Cases
 from listing2vec.core.catalogue import aligned, codes
-from listing2vec.core.settings import checked, load_settings
+from listing2vec.core.embeddings import Embeddings
+from listing2vec.core.sessions import Sessions
+from listing2vec.core.settings import Settings, checked, load_settings
 from listing2vec.core.settings.presets import PRESETS
 from listing2vec.core.settings.train import TrainSettings
-from listing2vec.evaluation.booked_rank import booked_ranks
-from listing2vec.evaluation.holdout import Cases, HeldOut, training_part
+from listing2vec.evaluation.baselines import baselines
+from listing2vec.evaluation.choosing import choose
+from listing2vec.evaluation.holdout import HeldOut, training_part
 from listing2vec.evaluation.metrics import Answers, estimate
-from listing2vec.retrieval.blend import PLAIN_COSINE, Blend
+from listing2vec.evaluation.trial import Trial
+from listing2vec.indexing.assembly import Evidence, Recipe, assemble
+from listing2vec.indexing.catalogues import with_column
+from listing2vec.ranking.terms import group_of
+from listing2vec.retrieval.blend import PLAIN_COSINE
+from listing2vec.retrieval.retriever import Retriever
 from listing2vec.training.loop import train
-from listing2vec.workflow.prepared import prepared
+from listing2vec.workflow.prepared import Prepared, prepared
 
 K = 20
-CASES = 10_000
+CASES = 20_000
 TRAINING: dict[str, dict[str, Any]] = {
-    "Tuned preset, cosine alone": {},
+    "Tuned preset": {},
     "No market negatives": {"market_negatives": 0},
     "Market negatives, not corrected": {"market_correction": False},
     "No booked context": {"booked_context": False},
@@ -41,27 +53,89 @@ TRAINING: dict[str, dict[str, Any]] = {
 }
 
 
+@dataclass
 class Table:
-    """Prints rows of HR across and within markets, each against the first row."""
+    """Each column has its cases, in the sessions' rows, and whether lists keep to the market."""
 
-    def __init__(self, cases: Cases, held: HeldOut) -> None:
-        self.cases, self.held = cases, held
-        self.first: dict[bool, Floats] = {}
-        print(
-            "| Variant | HR@20, any market | HR@20, same market | Booked rank |\n|---|---|---|---|"
-        )
+    columns: dict[str, tuple[Cases, bool]]
+    first: dict[str, Floats] = field(default_factory=dict)
 
-    def row(self, name: str, candidate: Candidate, blend: Blend) -> None:
-        retriever, cases, cells = candidate.retriever(blend), self.cases.in_rows(candidate.rows), []
-        for same_market in (False, True):
-            hits = Answers.to(cases, retriever, K, same_market, baseline=not blend.cosine).hr
-            change = estimate(hits - self.first.setdefault(same_market, hits), cases.visitors)
-            margin = f" ({100 * change.value:+.1f} ± {100 * (change.high - change.value):.1f})"
-            cells.append(f"{100 * hits.mean():.1f}{margin * (hits is not self.first[same_market])}")
-        ranker = {"model" if blend.cosine else "covisits": retriever}
-        curves = booked_ranks(candidate, self.held, ranker, 2000)
-        rank = "".join(f"{np.average(one.mean_rank, weights=one.cases):.2f}" for one in curves)
-        print(f"| {name} | {' | '.join(cells)} | {rank} |", flush=True)
+    def row(self, name: str, retriever: Retriever, rows: Ints, baseline: bool = False) -> None:
+        if not self.first:
+            print(f"\n| | {' | '.join(self.columns)} |\n{'|---' * (len(self.columns) + 1)}|")
+        cells = []
+        for column, (cases, same_market) in self.columns.items():
+            hits = Answers.to(cases.in_rows(rows), retriever, K, same_market, baseline=baseline).hr
+            change = estimate(100 * (hits - self.first.setdefault(column, hits)), cases.visitors)
+            changed = f"{change.value:+.1f} ± {change.high - change.value:.1f}"
+            cells.append(f"{100 * hits.mean():.1f}" if hits is self.first[column] else changed)
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+@dataclass(frozen=True)
+class Ablation:
+    data: Prepared
+    settings: Settings
+    training: Sessions
+
+    @property
+    def held(self) -> HeldOut:
+        return HeldOut.after(self.training, self.data.sessions)
+
+    def trained(self, **changes: Any) -> Embeddings:
+        markets = codes(aligned(self.data.catalogue, self.training.listing_ids)[c.MARKET])
+        settings = checked(TrainSettings, self.settings.train.model_dump() | changes)
+        return train(self.training, markets, settings)
+
+    def of_training(self) -> None:
+        cases, recipe = self.held.cases("similar", CASES), Recipe(blend=PLAIN_COSINE)
+        table = Table({"Any market": (cases, False), "Same market": (cases, True)})
+        for name, changes in TRAINING.items():
+            if self.data.funnel.sessions.bookings or "book" not in name:
+                trained, catalogue = self.trained(**changes), self.data.catalogue
+                evidence = Evidence.gather(trained, self.training, catalogue, self.settings, recipe)
+                table.row(name, assemble(evidence, recipe).retriever(), evidence.rows)
+
+    def of_ranking(self) -> None:
+        trained, catalogue = self.trained(), self.data.catalogue
+        cases = self.held.part("reporting").cases("similar", CASES)
+
+        def trial_with(catalogue: pa.Table) -> Trial:
+            return Trial.of(trained, self.training, self.data.sessions, catalogue, self.settings)
+
+        def served(trial: Trial, *without: str) -> Retriever:
+            return choose(trial, self.held, np.empty(0, np.int32), without=without)[1].retriever()
+
+        trial = trial_with(catalogue)
+        table, whole = Table(_by_newness(cases, trial)), served(trial)
+        table.row("As served", whole, trial.rows)
+        simple = trial.model(Recipe.default(self.settings))
+        table.row("The simple score, with no ranker", simple.retriever(), trial.rows)
+        counts = baselines(simple, trial.evidence.signals)["covisits"]
+        table.row("Co-visit counts alone", counts, trial.rows, baseline=True)
+        terms = whole.reranker.ranker.single.terms if whole.reranker else []
+        for group in dict.fromkeys(map(group_of, terms)):
+            if not group.startswith("attribute "):
+                table.row(f"No terms of {group}", served(trial, group), trial.rows)
+        for name in trial.evidence.content.encoders if trial.evidence.content else []:
+            poorer = trial_with(_without(catalogue, name))
+            # A catalogue's only attribute is also what makes a trial hide listings.
+            if poorer.hidden.sum() == trial.hidden.sum():
+                table.row(f"No `{name}`", served(poorer), poorer.rows)
+
+
+def _by_newness(cases: Cases, trial: Trial) -> dict[str, tuple[Cases, bool]]:
+    """The listings that the trial hides stand in for new ones."""
+    hidden = np.append(trial.hidden, False)[trial.rows]
+    from_new, to_new = hidden[cases.last], hidden[cases.targets]
+    parts = {"Old": ~from_new & ~to_new, "From new": from_new, "To new": to_new & ~from_new}
+    return {name: (cases.where(part), False) for name, part in parts.items() if part.any()}
+
+
+def _without(catalogue: pa.Table, attribute: str) -> pa.Table:
+    for name in (c.LATITUDE, c.LONGITUDE) if attribute == PLACE else (attribute,):
+        catalogue = with_column(catalogue, name, pa.nulls(len(catalogue), catalogue[name].type))
+    return catalogue
 
 
 def main() -> None:
@@ -70,29 +144,16 @@ def main() -> None:
     parser.add_argument("--listings")
     parser.add_argument("--config", type=Path)
     parser.add_argument("--set", action="append", default=[])
+    parser.add_argument("--only", choices=["training", "ranking"])
     arguments = parser.parse_args()
     settings = load_settings(arguments.config, arguments.set)
 
     with prepared(arguments.events, arguments.listings, settings) as data:
-        training = training_part(data.sessions, settings.evaluation)
-        held = HeldOut.after(training, data.sessions)
-        markets = codes(aligned(data.catalogue, training.listing_ids)[c.MARKET])
-        reporting = held.half("reporting")
-        table = Table(reporting.cases("similar", CASES), reporting)
-        candidates = {}
-        for name, changes in TRAINING.items():
-            if data.funnel.sessions.bookings or "book" not in name:
-                variant = checked(TrainSettings, settings.train.model_dump() | changes)
-                trained = train(training, markets, variant)
-                candidates[name] = Candidate.of(trained, training, data.catalogue)
-                table.row(name, candidates[name], PLAIN_COSINE)
-
-        tuned = next(iter(candidates.values()))
-        blend = choose_blend(tuned, held.half("choosing"), K, CASES)
-        table.row(f"With smoothing ({blend.smoothing:g})", tuned, Blend(smoothing=blend.smoothing))
-        table.row("With popularity and trend too", tuned, blend.model_copy(update={"link": {}}))
-        table.row("With co-visits too: as served", tuned, blend)
-        table.row("Co-visit counts alone", tuned, BASELINES["covisits"])
+        ablation = Ablation(data, settings, training_part(data.sessions, settings.evaluation))
+        if arguments.only != "ranking":
+            ablation.of_training()
+        if arguments.only != "training":
+            ablation.of_ranking()
 
 
 if __name__ == "__main__":

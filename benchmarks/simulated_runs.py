@@ -59,6 +59,13 @@ def measured_run(files: Simulation, store: Path, options: Sequence[str]) -> Meas
     return MeasuredRun(Store(store).manifest(), seconds, peak_memory, peak_disk)
 
 
+def timed_run(arguments: Sequence[str | Path], source: Path | None = None) -> float:
+    """The seconds of `listing2vec run`, as installed or from another `source` tree."""
+    started = time.perf_counter()
+    subprocess.run([*_COMMAND, "run", *arguments], check=True, stdout=sys.stderr, cwd=source)
+    return time.perf_counter() - started
+
+
 def compile_kernels(data: Path, store: Path) -> None:
     """A tiny run, since only the first run after an install compiles."""
     measured_run(simulated(data, 200, 20_000), store, ["--direct", "--set=train.epochs=1"])

@@ -12,7 +12,7 @@ from listing2vec.retrieval.covisits import Covisits, entries_of
 from listing2vec.retrieval.exact import Found
 from listing2vec.retrieval.filters import Eligible
 from listing2vec.retrieval.listings import Listings
-from listing2vec.retrieval.search import Search
+from listing2vec.retrieval.search import Bitmap, Search
 
 _SHARES = {
     "covisits": 1.0,
@@ -38,7 +38,7 @@ class Candidates:
     covisits: Covisits
     stats: Rows
     width: int
-    _trending: dict[int, Ints] = field(default_factory=dict, init=False)
+    _by_market: dict[int, tuple[Eligible, Ints]] = field(default_factory=dict, init=False)
 
     def gather(self, rows: Ints, vectors: Floats, markets: Ints) -> Ints:
         """`width` rows for each query, padded with -1. A query outside the version has row -1."""
@@ -47,12 +47,10 @@ class Candidates:
         self._strongest_covisits(rows, offers["covisits"])
         for market, lines, suffix in self._scopes(markets):
             nearest, trending = offers[f"nearest{suffix}"], offers[f"trending{suffix}"]
-            eligible = Eligible(self.listings, market, [self._shown.__getitem__])
-            found = self.search.nearest(vectors[lines], eligible, nearest.shape[1]).rows
-            nearest[lines, : found.shape[1]] = found
-            if market not in self._trending:
-                self._trending[market] = self._most_trending(eligible.rows(), trending.shape[1])
-            trending[lines, : len(self._trending[market])] = self._trending[market]
+            eligible, hot = self._scope(market)
+            found = self.search.nearest(vectors[lines], eligible, nearest.shape[1], self._bitmap)
+            nearest[lines, : found.rows.shape[1]] = found.rows
+            trending[lines, : len(hot)] = hot
         offered = np.hstack(list(offers.values())).take(_turns(self.width), axis=1)
         offered[~self._shown.take(offered) | (offered == rows[:, None])] = -1
         return _first_distinct(offered, self.width)
@@ -60,6 +58,18 @@ class Candidates:
     @cached_property
     def _shown(self) -> Bools:
         return self.listings.active & ~self.listings.dormant
+
+    @cached_property
+    def _bitmap(self) -> Bitmap:
+        return np.packbits(self._shown, bitorder="little")
+
+    def _scope(self, market: int) -> tuple[Eligible, Ints]:
+        """The listings that may be shown in a market, or in all for -1, and the most trending."""
+        if market not in self._by_market:
+            eligible = Eligible(self.listings, market, [self._shown.__getitem__])
+            count = _depths(self.width)["trending" if market < 0 else "trending in market"]
+            self._by_market[market] = eligible, self._most_trending(eligible.rows(), count)
+        return self._by_market[market]
 
     def _scopes(self, markets: Ints) -> Iterator[tuple[int, Ints | slice, str]]:
         yield -1, slice(None), ""

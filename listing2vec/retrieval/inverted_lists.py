@@ -10,6 +10,7 @@ import numpy as np
 from listing2vec.core.arrays import Floats, Ints
 from listing2vec.core.progress import progress
 from listing2vec.retrieval.exact import Found
+from listing2vec.retrieval.search import Bitmap
 
 INDEX_FILE = "index.faiss"
 _ROWS_A_VISIT = 6
@@ -51,11 +52,13 @@ class InvertedLists:
     def cost(self) -> float:
         return float(_ROWS_A_VISIT * self.effort * self._list_size + self.full_effort)
 
-    def nearest(self, vectors: Floats, n: int) -> Found:
+    def nearest(self, vectors: Floats, n: int, among: Bitmap | None = None) -> Found:
         probes = min(self.full_effort, max(self.effort, math.ceil(3 * n / self._list_size)))
         faiss.omp_set_num_threads(1)  # Callers bring their own threads.
         options = faiss.SearchParametersIVF()
         options.nprobe = probes
+        if among is not None:
+            options.sel = selector = faiss.IDSelectorBitmap(among)  # noqa: F841 (keeps it alive)
         cosines, rows = self._index.search(vectors, n, params=options)
         cosines[rows < 0] = -np.inf
         return Found(rows.astype(np.int32), cosines)

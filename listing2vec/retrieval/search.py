@@ -1,9 +1,11 @@
 """The best listings by the simple score: an exact scan where that is quick, else an index."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from listing2vec.core.arrays import Floats, Ints, Layered, Rows, find, pair_keys
 from listing2vec.retrieval.exact import Found, Queries, Ranked, Scan, best_of_one
@@ -16,6 +18,11 @@ _GROWTH = 8
 _CELLS_AT_ONCE = 1 << 16
 ALWAYS_SCANNED = 4000
 """So few rows are scanned in less time than a call to an index takes."""
+_MARKET_SCANNED = 20_000
+"""An index does not know markets, and can miss a market's nearest, so those are scanned longer."""
+
+Bitmap = NDArray[np.uint8]
+"""A bit for each row, as `np.packbits` gives them with the little end first."""
 
 
 class Index(Protocol):
@@ -27,7 +34,7 @@ class Index(Protocol):
     def cost(self) -> float:
         """How many rows a batch could scan, for each query, in the time that a search takes."""
 
-    def nearest(self, vectors: Floats, n: int) -> Found: ...
+    def nearest(self, vectors: Floats, n: int, among: Bitmap | None = None) -> Found: ...
 
 
 @dataclass(frozen=True)
@@ -49,20 +56,29 @@ class Search:
     def many(self, queries: Queries, eligible: Eligible, k: int) -> Found:
         """A batch's scan is one matrix product, so it beats an index on more rows than one's."""
         if self._scans(eligible, max(self.scan_limit, self.index.cost if self.index else 0)):
-            return self._scan(eligible.rows()).best(queries, k)
+            return self._scan(eligible.rows(), self.prior).best(queries, k)
         return self._by_index(queries, eligible, k)
 
-    def nearest(self, vectors: Floats, eligible: Eligible, n: int) -> Found:
-        """Candidates for a ranker, by cosine and prior. An index may find fewer than `n`."""
-        few = min(self.scan_limit, ALWAYS_SCANNED)
+    def nearest(self, vectors: Floats, eligible: Eligible, n: int, bitmap: Bitmap) -> Found:
+        """Candidates for a ranker. `bitmap` marks at least the eligible listings.
+
+        The prior is left out, since an index cannot see it and must find what a scan would. An
+        index may find fewer than `n`.
+        """
+        few = min(self.scan_limit, ALWAYS_SCANNED if eligible.market < 0 else _MARKET_SCANNED)
+        queries = Queries.plain(vectors)
         if self.index is None or eligible.at_most() <= max(few, self.index.cost):
-            return self._scan(eligible.rows()).best(Queries.plain(vectors), n)
-        found = self.index.nearest(vectors, n if eligible.market < 0 else 2 * n)
-        found = Found(found.rows, found.scores + self.prior.take(found.rows))
-        found = found.best(n, eligible.passes_padded(found.rows))
+            return self._scan(eligible.rows(), self._no_prior).best(queries, n)
+        found = self.index.nearest(vectors, n if eligible.market < 0 else 2 * n, bitmap)
+        if eligible.market >= 0:
+            found = found.best(n, eligible.passes_padded(found.rows))
         if len(changed := self._changed(eligible)):
-            found = found.merged(self._scan(changed).best(Queries.plain(vectors), n), n)
+            found = found.merged(self._scan(changed, self._no_prior).best(queries, n), n)
         return found
+
+    @cached_property
+    def _no_prior(self) -> Floats:
+        return np.zeros(len(self.prior), np.float32)
 
     def _scans(self, eligible: Eligible, limit: float) -> bool:
         if self.index is None or eligible.at_most() <= limit:
@@ -86,7 +102,7 @@ class Search:
                 found.put(lines, self.scored(some, np.hstack([near, extra[lines]]), eligible, k))
             short, asked = short[~enough[short]], asked * _GROWTH
         if len(short):
-            found.put(short, self._scan(eligible.rows()).best(queries.take(short), k))
+            found.put(short, self._scan(eligible.rows(), self.prior).best(queries.take(short), k))
         return found
 
     def scored(self, queries: Queries, near: Ints, eligible: Eligible, k: int) -> Found:
@@ -108,17 +124,15 @@ class Search:
             return np.empty(0, np.int32)
         return self.vectors.changed_rows[eligible.passes(self.vectors.changed_rows)]
 
-    def _scan(self, rows: Ints) -> Scan:
+    def _scan(self, rows: Ints, prior: Floats) -> Scan:
         if self.device == "cpu" or len(rows) <= ALWAYS_SCANNED:
-            return Scan(self.vectors, self.prior, rows)
+            return Scan(self.vectors, prior, rows)
         from listing2vec.retrieval.gpu import DeviceScan
 
         # Batch after batch scans the same rows, which are sent to the device once. Two sets are
         # kept: the whole catalogue's, and a market's.
-        key = hash(rows.tobytes())
-        scan = self._on_device.pop(key, None) or DeviceScan(
-            self.vectors, self.prior, rows, self.device
-        )
+        key = hash((rows.tobytes(), id(prior)))
+        scan = self._on_device.pop(key, None) or DeviceScan(self.vectors, prior, rows, self.device)
         self._on_device[key] = scan
         if len(self._on_device) > 2:
             del self._on_device[next(iter(self._on_device))]
