@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -75,6 +76,7 @@ def read_listings(
     """A row per listing, with only those of our columns, and of `extra`, that the file has.
 
     A file of `changes` may have no rows, and lack the columns that `[listings.columns]` maps.
+    If it names its id only as the log does, it is read by the names of `[events.columns]`.
     `lengths` has the length of each vector attribute, which is otherwise its commonest in the file.
     """
     table, _ = _read_file(location, settings, extra, changes)
@@ -106,11 +108,15 @@ def _read_file(
             "attribute, one of features.listing_columns or one of these on the left: "
             f"{', '.join(CATALOGUE_SCHEMA.names)}."
         )
-    wanted = Wanted(sought(ours, mapping))
+    in_log = {our: name for our in ours if changes and (name := settings.events.columns.get(our))}
+    wanted = Wanted(sought(ours, mapping) | set(in_log.values()))
     with remedies_for("listings"):
         batches = _plain_changes(location, written, wanted, settings) if changes else None
         batches = batches or read_whole(location, "listings", written, wanted, settings)
         header = list(dict.fromkeys(name for batch in batches for name in batch.header))
+        if not bind(header, [c.LISTING_ID], mapping) and bind(header, [c.LISTING_ID], in_log):
+            mapping = mapping | in_log
+            attributes = replace(attributes, mapping={**attributes.mapping, **in_log})
         required = [c.LISTING_ID, *(our for our in ours if mapping.get(our) and not changes)]
         with located(location):
             for batch in batches:

@@ -6,7 +6,7 @@ import pytest
 from listing2vec.core.catalogue import CATALOGUE_SCHEMA, catalogue_of
 from listing2vec.core.errors import InputError
 from listing2vec.core.settings import Settings, load_settings
-from listing2vec.logs.catalogue import read_catalogue
+from listing2vec.logs.catalogue import read_catalogue, read_listings
 from listing2vec.logs.tables import read_table
 from tests.logs.files import HEADER, START
 
@@ -105,6 +105,20 @@ def test_events_supply_the_listings_and_columns_that_the_file_lacks(folder, read
     )
     listed = read(["listing_id,market", "A,Paris"], events=log)
     assert listed == catalogue_of([a | {"market": "Paris"}, b])
+
+
+def test_changes_may_name_their_columns_as_the_log_does(folder):
+    mapped = ["events.columns.listing_id=product", "events.columns.market=category"]
+
+    def changes(*lines):
+        path = str(folder.write(list(lines)))
+        return read_listings(path, load_settings(None, mapped), changes=True).to_pylist()
+
+    row = {"listing_id": "A", "price": 5}
+    assert changes("product,category,price", "A,tents,5") == [row | {"market": "tents"}]
+    assert changes("listing_id,product,category,price", "A,B,tents,5") == [row]
+    with pytest.raises(InputError, match="no column listing_id"):
+        changes("sku,price", "A,5")
 
 
 def test_no_file_and_no_attributes_give_an_empty_catalogue(folder):
