@@ -2,7 +2,7 @@
 
 import glob
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
@@ -29,7 +29,8 @@ def connect(settings: Settings, work: Path) -> Iterator[Database]:
             "temp_directory": str(work / f"spill-{uuid4().hex}"),
         }
     ) as database:
-        database.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+        database.execute("SET GLOBAL TimeZone = 'UTC'")
+        hide_progress_bar(database)
         try:
             database.execute(f"SET memory_limit = {literal(limit)}")
         except duckdb.Error:
@@ -48,6 +49,12 @@ def connect(settings: Settings, work: Path) -> Iterator[Database]:
                 f"DuckDB needs more than sessions.memory_limit = {limit!r}, or more free disk "
                 f"under {work}. Raise the limit, or make room."
             ) from None
+
+
+def hide_progress_bar(database: Database) -> None:
+    # In a notebook without ipywidgets DuckDB has no bar, and refuses even to turn it off.
+    with suppress(duckdb.InvalidInputException):
+        database.execute("SET enable_progress_bar = false")
 
 
 def parquet_scan(folder: Path) -> str:

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from listing2vec.core import columns as c
 from listing2vec.core.events import EVENT_SCHEMA
-from listing2vec.logs.database import Database, parquet_scan
+from listing2vec.logs.database import Database, hide_progress_bar, parquet_scan
 from listing2vec.logs.parts import completed
 
 # A null list hashes unlike any other null, and so unlike a column that the file lacks.
@@ -36,7 +36,7 @@ class Revisions:
             for n in (*c.EVENT_COLUMNS, *c.ATTRIBUTES)
         )
         with self.database.cursor() as cursor:
-            cursor.execute("SET enable_progress_bar = false")
+            hide_progress_bar(cursor)
             cursor.register("batch", events)
             digests = cursor.sql(f"SELECT hash({values}) AS digest FROM batch").to_arrow_table()
         for column in (c.TIMESTAMP, c.ARRIVAL):

@@ -17,6 +17,7 @@ from listing2vec.core.arrays import Ints
 from listing2vec.core.errors import InputError
 from listing2vec.logs import batches
 from listing2vec.logs.batches import Batch, Chunk, Wanted
+from listing2vec.logs.database import hide_progress_bar
 from listing2vec.logs.sources.files import LONGEST_LINE, whole_lines
 
 JSON_LINE = "json line"
@@ -68,7 +69,7 @@ class _Parser:
         split = pc.split_pattern(pa.array(["".join(contents)]), "\n").flatten()
         texts = pc.utf8_trim_whitespace(split[:-1])
         with duckdb.connect(config={"threads": 1}) as database:
-            database.execute("SET enable_progress_bar = false")
+            hide_progress_bar(database)
             database.register("lines", pa.table({"text": texts}))
             keys = database.sql(
                 "SELECT CASE WHEN text ^@ '{' AND json_valid(text) THEN json_keys(text) END "
