@@ -47,6 +47,7 @@ def main() -> None:
         f"trained, {arguments.events:,} events, `run {' '.join(options)}`.\n\n"
         "| Step | Time | Size |\n|---|---|---|\n"
         f"| The whole run | {run.seconds:.0f} s | {run.peak_memory / GB:.1f} GB at its peak |\n"
+        f"| Its index stage | {run.manifest.timings['index']:.0f} s | |\n"
         f"| Checking and loading | {loading:.1f} s | {version / GB:.1f} GB of files |\n"
         f"| A server after {3 * REQUESTS:,} requests | | {memory['RssAnon'] / GB:.1f} GB of its "
         f"own, {memory['RssFile'] / GB:.1f} GB mapped |"

@@ -40,7 +40,9 @@ def main() -> None:
 
         for side in ("release", "now"):
             timed(side, "small", [ROOT / "data/events.csv"])
-        print("| Run | Release, s | Now, s | Times as fast | Stages now, s |\n|---|---|---|---|---|")
+        print(
+            "| Run | Release, s | Now, s | Times as fast | Stages now, s |\n|---|---|---|---|---|"
+        )
         for name, (store, arguments) in runs.items():
             before, now = (timed(side, store, arguments) for side in ("release", "now"))
             timings = Store(f"{work}/now-{store}").manifest().timings

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 import listing2vec
-from benchmarks.simulated_runs import measured_run, simulated
+from benchmarks.simulated_runs import simulated, trained_store
 from listing2vec.store.store import Store
 
 MB = 1e6
@@ -28,15 +28,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="folder that keeps the simulated logs and store")
     parser.add_argument("--listings", type=int, default=500_000)
-    parser.add_argument("--events", type=int, default=1_000_000)
+    parser.add_argument("--events", type=int, default=5_000_000)
     parser.add_argument("--rows", type=int, default=1000, help="in each file of changes")
     parser.add_argument("--refreshes", type=int, default=5, help="100 for a whole day's")
     arguments = parser.parse_args()
 
     files = simulated(arguments.data, arguments.listings, arguments.events)
-    trained = Store(files.events.with_name("refresh-store"))
-    if not trained.current():
-        measured_run(files, trained.home, ["--direct", "--set=train.epochs=1"])
+    trained = trained_store(files)
     catalogue, rng = pd.read_csv(files.listings), np.random.default_rng(0)
 
     with TemporaryDirectory(dir=arguments.data) as work:

@@ -1,29 +1,32 @@
-"""Queries against bare Annoy, HTTP against an empty route, and publishing under load.
+"""Queries against bare Annoy and FAISS, HTTP against an empty route, and publishing under load.
 
-Needs wrk. The store is built once in FOLDER, and reused.
+Needs wrk. The store is that of a default run on a simulated log, and is kept in FOLDER.
 """
 
 import argparse
 import json
+import math
 import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import median
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 
+import faiss
 import numpy as np
 from annoy import AnnoyIndex
 from threadpoolctl import threadpool_limits
 
 from benchmarks.servers import eventually, republish, serving
-from benchmarks.serving_store import DIM, clustered_store
+from benchmarks.simulated_runs import simulated, trained_store
 from listing2vec.core.settings.store import StoreSettings
 from listing2vec.model import Model
-from listing2vec.retrieval.annoy_index import INDEX_FILE
+from listing2vec.retrieval import annoy_index, inverted_lists
 from listing2vec.store.store import Store
 
 K = 12
@@ -31,8 +34,8 @@ RECALL = 0.98
 ROUNDS = 5
 QUERIES = 1000
 CONNECTIONS = 16
-EMPTY = "/healthz?listing_id=L%d&k=12"
-SIMILAR = "/v1/similar?listing_id=L%d&k=12"
+EMPTY = "/healthz?listing_id=L%06d&k=12"
+SIMILAR = "/v1/similar?listing_id=L%06d&k=12"
 FILTERED = SIMILAR + "&listing_type=Private+room&min_price=70&max_price=140"
 WRK_SCRIPT = """
 function request() return wrk.format("GET", string.format(PATH, math.random(0, LAST))) end
@@ -45,52 +48,71 @@ end
 """
 
 
-def tuned_annoy(model: Model) -> tuple[str, Callable[[int], object]]:
-    """The version's index with, to within a tenth, the least `search_k` that reaches the recall."""
-    annoy = AnnoyIndex(DIM, "angular")
-    annoy.load(str(model.folder / INDEX_FILE))
-    rows = np.random.default_rng(1).integers(len(model.vectors), size=300).tolist()
+Query = Callable[[int], object]
+
+
+def least_effort(
+    model: Model, search: Callable[[int, int], Iterable[int]], effort: int
+) -> tuple[int, float]:
+    """To within a tenth, the least effort at which `search` reaches the recall, and that recall."""
+    rows = np.random.default_rng(1).choice(model.listings.trained_rows, 300).tolist()
     exact = {
         r: set((model.vectors @ model.vectors[r]).argpartition(-K - 1)[-K - 1 :]) for r in rows
     }
-
-    def recall(search_k: int) -> float:
-        found = (set(annoy.get_nns_by_item(r, K + 1, search_k)) & exact[r] - {r} for r in rows)
-        return sum(map(len, found)) / len(rows) / K
-
-    search_k = 100
-    while (reached := recall(search_k)) < RECALL:
-        search_k = int(search_k * 1.1)
-    name = f"Bare Annoy, `search_k` {search_k:,}, recall {reached:.3f}"
-    return name, lambda row: annoy.get_nns_by_item(row, K + 1, search_k)
+    while True:
+        found = (set(search(row, effort)) & exact[row] - {row} for row in rows)
+        if (recall := sum(map(len, found)) / len(rows) / K) >= RECALL:
+            return effort, recall
+        effort = math.ceil(effort * 1.1)
 
 
-def compare_queries(model: Model, with_table: Model | None) -> None:
-    ids = model.listing_ids
-    peer, annoy = tuned_annoy(model)
+def bare_indexes(model: Model) -> dict[str, Query]:
+    """The version's own two indexes, asked by row for the nearest by cosine. Annoy comes first."""
+    annoy = AnnoyIndex(model.vectors.shape[1], "angular")
+    annoy.load(str(model.folder / annoy_index.INDEX_FILE))
+    lists = faiss.read_index(str(model.folder / inverted_lists.INDEX_FILE))
+
+    def from_annoy(row: int, effort: int) -> list[int]:
+        return annoy.get_nns_by_item(row, K + 1, effort)
+
+    def from_faiss(row: int, effort: int) -> list[int]:
+        lists.nprobe = effort
+        return lists.search(model.vectors[row : row + 1], K + 1)[1][0].tolist()
+
+    peers = {}
+    for name, search, start in (("Annoy", from_annoy, 100), ("FAISS", from_faiss, 1)):
+        effort, recall = least_effort(model, search, start)
+        peers[f"Bare {name}, recall {recall:.3f}"] = partial(search, effort=effort)
+    return peers
+
+
+def compare_queries(model: Model) -> None:
+    ids, rng = model.listing_ids, np.random.default_rng(2)
+    rows = rng.choice(model.listings.trained_rows, (ROUNDS, QUERIES)).tolist()
+    asked = {row for one_round in rows for row in one_round}
+    histories = {r: [n.listing_id for n in model.similar(ids[r], k=4)] + [ids[r]] for r in asked}
+    records = {row: model.listing(ids[row]) for row in asked}
+    attributes = {row: {name: records[row][name] for name in model.attributes} for row in asked}
     filters = {"listing_type": "Private room", "min_price": 70, "max_price": 140}
-    queries = {
-        peer: annoy,
+    queries = bare_indexes(model) | {
         "`similar`": lambda row: model.similar(ids[row]),
-        "`similar`, type and price filters": lambda row: model.similar(ids[row], **filters),
         "`similar`, any market": lambda row: model.similar(ids[row], same_market=False),
-        "`recommend`, 5 clicks": lambda row: model.recommend(ids[row : row + 5]),
+        "`similar`, type and price filters": lambda row: model.similar(ids[row], **filters),
+        "`recommend`, 5 clicks": lambda row: model.recommend(histories[row]),
+        "`similar_to_new`": lambda row: model.similar_to_new(attributes[row]),
     }
-    if with_table:
-        name = "`similar`, any market, with `any_market_table`"
-        queries[name] = lambda row: with_table.similar(ids[row], same_market=False)
-    rng = np.random.default_rng(2)
     means = {name: [] for name in queries}
-    for _ in range(ROUNDS):
+    for one_round in rows:
         for name, query in queries.items():
-            rows = rng.integers(len(ids), size=QUERIES).tolist()
             start = time.perf_counter()
-            for row in rows:
+            for row in one_round:
                 query(row)
             means[name].append((time.perf_counter() - start) / QUERIES * 1e6)
-    print(f"| Top {K} of {len(ids):,} listings | µs | Times Annoy's speed |\n|---|---:|---:|")
-    for name, micros in means.items():
-        print(f"| {name} | {median(micros):,.0f} | {median(means[peer]) / median(micros):.2f} |")
+    annoy, by_faiss, *_ = map(median, means.values())
+    print(f"| Top {K} of {len(ids):,} | µs | Times Annoy's speed | Times FAISS's |\n{'|---' * 4}|")
+    for name, micros in zip(means, map(median, means.values()), strict=True):
+        print(f"| {name} | {micros:,.0f} | {annoy / micros:.2f} | {by_faiss / micros:.2f} |")
+    print(f"\nServed lists have recall {model.manifest.retrieval.served_recall:.3f}.")
 
 
 @contextmanager
@@ -150,20 +172,14 @@ def main() -> None:
     parser.add_argument("folder", type=Path, metavar="FOLDER")
     parser.add_argument("--listings", type=int, default=500_000)
     parser.add_argument("--seconds", type=float, default=3, help="of each round of load")
-    parser.add_argument("--versions", type=int, default=20, help="to publish under load")
-    parser.add_argument(
-        "--any-market-table", action="store_true", help="also build a store with that table: slow"
-    )
+    parser.add_argument("--versions", type=int, default=10, help="to publish under load")
     options = parser.parse_args()
     if not shutil.which("wrk"):
         parser.error("install wrk, the HTTP load generator")
 
-    store = clustered_store(options.folder, options.listings, any_market_table=False)
-    with_table = None
-    if options.any_market_table:
-        with_table = Model(clustered_store(options.folder, options.listings, True).fetch())
+    store = trained_store(simulated(options.folder, options.listings, 10 * options.listings))
     with threadpool_limits(1):
-        compare_queries(Model(store.fetch()), with_table)
+        compare_queries(Model(store.fetch()))
     compare_routes(store, options.listings, options.seconds)
     if options.versions:
         publish_under_load(store, options.listings, options.versions)

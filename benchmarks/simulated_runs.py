@@ -43,7 +43,7 @@ def simulated(data: Path, listings: int, events: int) -> Simulation:
 
 
 def measured_run(files: Simulation, store: Path, options: Sequence[str]) -> MeasuredRun:
-    """Run in a process of its own, into an empty store. The gate runs, but cannot refuse."""
+    """Run in a process of its own. The gate runs, but cannot refuse."""
     inputs = [files.events, f"--listings={files.listings}", f"--users={files.users}"]
     command = [*_COMMAND, "run", *inputs, f"--store={store}", "--force", *options]
     started, peak_disk = time.perf_counter(), 0
@@ -57,6 +57,14 @@ def measured_run(files: Simulation, store: Path, options: Sequence[str]) -> Meas
     peak_memory = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     seconds = time.perf_counter() - started
     return MeasuredRun(Store(store).manifest(), seconds, peak_memory, peak_disk)
+
+
+def trained_store(files: Simulation) -> Store:
+    """A default run on a simulated log, made on first use and kept beside it."""
+    store = Store(files.events.with_name("store"))
+    if not store.current():
+        measured_run(files, store.home, ["--direct"])
+    return store
 
 
 def timed_run(arguments: Sequence[str | Path], source: Path | None = None) -> float:

@@ -35,6 +35,7 @@ from listing2vec.training.loop import train
 
 K = 20
 CASES = 5000
+TREES = 16
 CUTOFF = END - timedelta(days=1)
 PAPER = load_settings(None, ["train.preset=paper", "train.dim=32", "train.epochs=10"])
 PLAIN = PAPER.train.model_copy(
@@ -85,7 +86,7 @@ def run_script(files: Simulation, work: Path, clock: Clock) -> dict[str, Similar
         index = AnnoyIndex(PLAIN.dim, "angular")
         for row, vector in enumerate(vectors.vectors.tolist()):
             index.add_item(row, vector)
-        index.build(PAPER.retrieval.trees, n_jobs=usable_cpus())
+        index.build(TREES, n_jobs=usable_cpus())
 
     def from_annoy(listing_id: str) -> list[str]:
         if listing_id not in vectors:
@@ -115,11 +116,13 @@ def run_stages(files: Simulation, work: Path, clock: Clock) -> dict[str, Similar
 
 
 def run_default(files: Simulation, work: Path, clock: Clock) -> dict[str, Similar]:
-    options = [f"--until={CUTOFF.isoformat()}", "--set=train.device=cpu"]
-    clock["default"] = measured_run(files, work / "store", options).seconds
+    """Two nights into one store. The first ends a day sooner, so it has no test cases."""
+    for name, until in (("first night", CUTOFF - timedelta(days=1)), ("next night", CUTOFF)):
+        options = [f"--until={until.isoformat()}", "--set=train.device=cpu"]
+        clock[name] = measured_run(files, work / "store", options).seconds
     model = listing2vec.load(work / "store")
     return {
-        "default": lambda x: [n.listing_id for n in model.similar(x, k=K)] if x in model else []
+        "next night": lambda x: [n.listing_id for n in model.similar(x, k=K)] if x in model else []
     }
 
 
@@ -159,11 +162,13 @@ def main() -> None:
         ("Ours: sessions + training with gensim's settings", ["sessions", "plain"], script),
         ("Ours: sessions + training with the paper preset", ["sessions", "paper"], script),
         ("Script: pandas + gensim + Annoy", indexed, indexed),
-        ("Ours: the whole default run, through Prefect", ["default"], indexed),
+        ("Ours: a whole first night, through Prefect", ["first night"], indexed),
+        ("Ours: the next night", ["next night"], indexed),
     ):
         speed = sum(clock[name] for name in peer) / sum(clock[name] for name in parts)
         seconds = " + ".join(f"{clock[name]:.1f}" for name in parts)
-        print(f"| {job} | {seconds} | {speed:.2f} times | {hr[parts[-1]]:.1f} |")
+        hits = f"{hr[parts[-1]]:.1f}" if parts[-1] in hr else ""
+        print(f"| {job} | {seconds} | {speed:.2f} times | {hits} |")
 
 
 if __name__ == "__main__":

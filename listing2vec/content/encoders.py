@@ -9,12 +9,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, ClassVar, Final, NamedTuple, Protocol, Self
-from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
 
-from listing2vec.content.tokens import grid_cells, words
+from listing2vec.content.tokens import cell_checksums, checksums, words
 from listing2vec.core.arrays import Floats, Ints, find, unit
 
 Values = Sequence[Any]
@@ -24,6 +23,8 @@ Profile = NDArray[Any]
 EARTH_RADIUS_KM: Final = 6371.0
 _MOST_TOKENS = 50_000
 """An attribute's vocabulary is its commonest tokens. Any other counts as occurring once."""
+_TOKENS_READ = 256
+"""Of a text or a list. Every listing of a batch is padded to the longest."""
 _TOKENS_KEPT = 32
 """Of a text or a list, the tokens with the largest weights."""
 _TOKEN_BUCKETS = 1 << 15
@@ -75,11 +76,11 @@ class LabelsEncoder:
     @classmethod
     def fit(cls, values: Values) -> Self:
         hashed = cls._hashed(values)
-        hashes, counts = np.unique(np.fromiter(chain(*hashed), np.uint32), return_counts=True)
+        hashes, counts = np.unique(hashed[hashed > 0], return_counts=True)
         common = np.sort((-counts).argsort(kind="stable")[:_MOST_TOKENS])
         common = common[counts[common] > 1]
         idf = 1 + np.log((1 + len(values)) / (1 + np.append(counts[common], 1)))
-        longest = np.clip(max(map(len, hashed)), 1, _TOKENS_KEPT)
+        longest = np.clip(hashed.shape[1], 1, _TOKENS_KEPT)
         hashes = np.append(hashes[common], np.iinfo(np.uint32).max).astype(np.uint32)
         return cls(hashes, idf.astype(np.float32), np.asarray(longest))
 
@@ -88,13 +89,11 @@ class LabelsEncoder:
         return len(self.hashes)
 
     def encode(self, values: Values) -> Encoded:
-        hashed = self._hashed(values)
-        longest = max(int(self.longest), *map(len, hashed))
-        hashes = np.array([one + [0] * (longest - len(one)) for one in hashed], np.uint32)
+        hashes = self._hashed(values, int(self.longest))
         columns, known = find(self.hashes, hashes)
         columns[~known] = self.width - 1
         weights = self.idf.take(columns) * (hashes > 0)
-        if longest > self.longest:
+        if hashes.shape[1] > self.longest:
             kept = (-weights).argsort(kind="stable")[:, : int(self.longest)]
             cells = np.arange(len(kept))[:, None], kept
             hashes, columns, weights = hashes[cells], columns[cells], weights[cells]
@@ -115,14 +114,17 @@ class LabelsEncoder:
         return np.stack([hashes % _TOKEN_BUCKETS, (weights * 255).round()], 1).astype(np.uint16)
 
     @classmethod
-    def _hashed(cls, values: Values) -> list[list[int]]:
-        """The checksums of each value's distinct tokens. Zero is left for padding."""
-        return [
-            []
-            if value is None
-            else [crc32(t.encode(errors="replace")) or 1 for t in dict.fromkeys(cls.tokens(value))]
-            for value in values
+    def _hashed(cls, values: Values, least: int = 1) -> NDArray[np.uint32]:
+        """A line of checksums for each value, padded with zeros to at least `least`."""
+        keys = [tuple(value) if isinstance(value, list) else value for value in values]
+        line_of = {key: line for line, key in enumerate(dict.fromkeys(keys))}
+        lines = [
+            [] if key is None else checksums(cls.tokens(key))[:_TOKENS_READ] for key in line_of
         ]
+        lengths = np.fromiter(map(len, lines), np.intp)
+        hashes = np.zeros((len(lines), lengths.max(initial=least)), np.uint32)
+        hashes[np.arange(hashes.shape[1]) < lengths[:, None]] = list(chain.from_iterable(lines))
+        return hashes.take(np.fromiter(map(line_of.__getitem__, keys), np.intp), axis=0)
 
 
 class TextEncoder(LabelsEncoder):
@@ -148,7 +150,9 @@ class LabelEncoder(LabelsEncoder):
 class PlaceEncoder(LabelsEncoder):
     """A latitude and longitude, whose tokens are cells of the map."""
 
-    tokens = staticmethod(grid_cells)  # type: ignore[assignment]
+    @classmethod
+    def _hashed(cls, values: Values, least: int = 1) -> NDArray[np.uint32]:
+        return cell_checksums(_degrees(values))
 
     def compare(self, queries: Profile, candidates: Profile) -> dict[str, Floats]:
         apart = candidates - queries[:, None]
@@ -160,8 +164,7 @@ class PlaceEncoder(LabelsEncoder):
         }
 
     def _profile(self, values: Values, hashes: Ints, weights: Floats) -> Profile:
-        degrees = np.array([(np.nan, np.nan) if one is None else one for one in values])
-        return on_globe(degrees[:, 0], degrees[:, 1]).astype(np.float32)
+        return on_globe(*_degrees(values).T).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -240,6 +243,11 @@ ENCODERS: Final[Mapping[str, type[Encoder]]] = {
     "place": PlaceEncoder,
 }
 """By kind of attribute. `place` is the latitude and the longitude together."""
+
+
+def _degrees(places: Values) -> Floats:
+    numbers = chain.from_iterable(place or (np.nan, np.nan) for place in places)
+    return np.fromiter(numbers, np.float64).reshape(-1, 2)
 
 
 def on_globe(latitudes: Any, longitudes: Any) -> Floats:

@@ -88,6 +88,8 @@ def values_of(table: pa.Table, name: str) -> Values:
     column = table[name]
     if pa.types.is_list(column.type) and pa.types.is_floating(column.type.value_type):
         return list(column.to_numpy())  # an array for each vector, not a float object per number
+    if column.null_count == 0 and not pa.types.is_list(column.type):
+        return list(column.to_numpy().tolist())  # several times as fast
     return list(column.to_pylist())
 
 

@@ -14,7 +14,7 @@ from listing2vec.core.attributes import Kind
 
 _PENALTY = 3.0
 """A feature must be on a few listings before its weight leaves zero."""
-_MOST_LISTINGS = 200_000
+_MOST_LISTINGS = 100_000
 """The regression and the vocabularies use a sample of this size, which bounds their cost."""
 _STEPS = 25
 """Of conjugate gradients. More change no measured hit rate."""

@@ -1,9 +1,14 @@
-"""Splitting text and places into tokens."""
+"""Splitting text and places into tokens, and hashing those."""
 
-import math
 import re
 import unicodedata
-from typing import Any
+from collections.abc import Iterable
+from zlib import crc32
+
+import numpy as np
+from numpy.typing import NDArray
+
+from listing2vec.core.arrays import Floats
 
 _WORD = re.compile(r"[^\s!-/:-@\[-`{-~\u00a1-\u00bf\u2000-\u206f\u3000-\u303f]+")
 """A run of anything but spaces and punctuation. `\\w` would cut Indic words at each vowel sign."""
@@ -13,6 +18,10 @@ _LONGEST_TEXT = 2000
 """Characters of a text that are read. The rest of a long description adds cost and little else."""
 _CELL_DEGREES = (0.01, 0.04, 0.16, 0.64)
 """Sides of the map's grids: from about 1 km, a few streets, to about 70 km, a region."""
+_CELLS_A_ROW = 1 << 16
+"""More than the finest grid has around the globe."""
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15
+"""The multiplier of Fibonacci hashing, which spreads consecutive numbers evenly."""
 
 
 def words(text: str) -> list[str]:
@@ -25,10 +34,16 @@ def words(text: str) -> list[str]:
     return [word for part in parts[::2] for word in _WORD.findall(part)] + pairs
 
 
-def grid_cells(place: Any) -> list[str]:
-    """The cells that hold a latitude and longitude, one on each grid."""
-    latitude, longitude = place
-    return [
-        f"{side} {math.floor(latitude / side)} {math.floor(longitude / side)}"
-        for side in _CELL_DEGREES
-    ]
+def checksums(tokens: Iterable[str]) -> list[int]:
+    """Of the distinct tokens. None is zero, which is left for padding."""
+    return [crc32(token.encode(errors="replace")) or 1 for token in dict.fromkeys(tokens)]
+
+
+def cell_checksums(degrees: Floats) -> NDArray[np.uint32]:
+    """For each latitude and longitude, the cells that hold it, one on each grid. Zero for NaN."""
+    cells = np.floor(np.nan_to_num(degrees)[:, None] / np.array(_CELL_DEGREES)[:, None])
+    rows, columns = cells.astype(np.int64).view(np.uint64).transpose(2, 0, 1)
+    numbers = (rows * _CELLS_A_ROW + columns) * len(_CELL_DEGREES)
+    numbers += np.arange(len(_CELL_DEGREES), dtype=np.uint64)
+    hashes = ((numbers * _GOLDEN_RATIO) >> 32).astype(np.uint32).clip(min=1)
+    return np.where(np.isnan(degrees[:, :1]), 0, hashes)

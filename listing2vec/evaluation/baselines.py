@@ -13,7 +13,7 @@ from listing2vec.indexing.signals import Signals
 from listing2vec.ranking.terms import ACTIVITY, STATS
 from listing2vec.retrieval.blend import Blend
 from listing2vec.retrieval.components import Components
-from listing2vec.retrieval.exact import Found, Queries, Ranked
+from listing2vec.retrieval.exact import Found, Queries, Ranked, largest
 from listing2vec.retrieval.filters import Eligible
 from listing2vec.retrieval.retriever import Retriever
 from listing2vec.retrieval.search import Search
@@ -23,7 +23,8 @@ COUNTING: dict[Ranker, Blend] = {
     "popularity": Blend(cosine=0, listing={"popularity": 1}),
 }
 """The baselines that use no vectors. They have many ties, which do not count against them."""
-_CONTENT_CELLS = 1 << 23
+_CELLS = 1 << 21
+_TIE_BREAK = np.float32(1e-4)
 
 
 def baselines(model: Components, signals: Signals) -> dict[Ranker, Retriever]:
@@ -70,15 +71,15 @@ class ContentAlone:
                 np.flatnonzero(markets == market),
                 Eligible(self._listings, market).rows(),
             )
+            if not len(others):
+                continue
             features = csr_array(self._features[others])
-            widest = max(features.shape)
-            for block in np.array_split(lines, 1 + len(lines) * widest // _CONTENT_CELLS):
-                scores = (features @ self._features[rows[block]].toarray().T).T
+            # Tiny distinct offsets settle ties, of which a partition would be slow to find an end.
+            offsets = np.random.default_rng(0).random(len(others), np.float32) * _TIE_BREAK
+            for block in np.array_split(lines, 1 + len(lines) * max(features.shape) // _CELLS):
+                products = features @ self._features[rows[block]].toarray().T
+                scores = np.add(products.T, offsets, order="C")
                 scores[others == rows[block, None]] = -np.inf
-                best = (
-                    scores.argpartition(-min(k, len(others)))[:, -k:]
-                    if len(others)
-                    else others[None]
-                )
+                best = largest(scores, min(k, len(others)))
                 found.put(block, Found(others[best], np.take_along_axis(scores, best, 1)).best(k))
         return found

@@ -11,7 +11,7 @@ from listing2vec.retrieval.components import Components
 from listing2vec.retrieval.retriever import Retriever
 
 _CASES_A_MOVE = 2000
-_CONTENT_CELLS = 5e7
+_CONTENT_CELLS = 3e7
 """Cases times listings that the content baseline may score across markets, for one kind of move."""
 _FEWEST_CASES = 200
 

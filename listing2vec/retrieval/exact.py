@@ -159,7 +159,7 @@ class Scan:
     def _top(self, queries: Queries, k: int) -> tuple[Ints, Floats]:
         scores = self.scores(queries)
         lines = np.arange(len(scores))[:, None]
-        columns = _largest(scores, k)
+        columns = largest(scores, k)
         columns.sort()
         columns = columns[lines, (-scores[lines, columns]).argsort(kind="stable")]
         return columns, scores[lines, columns]
@@ -199,7 +199,7 @@ def _dots(vectors: Rows, rows: Ints, vector: Floats) -> Floats:
     return dots if len(dots) == len(rows) else dots.take(rows - rows[0])
 
 
-def _largest(scores: Floats, k: int) -> Ints:
+def largest(scores: Floats, k: int) -> Ints:
     """Columns of each line's `k` largest scores, in no order."""
     count, width = scores.shape
     if width < 4 * _GROUP * k or scores.size < 1 << 15:
@@ -208,7 +208,7 @@ def _largest(scores: Floats, k: int) -> Ints:
     # than a partition.
     groups = width // _GROUP
     maxima = scores[:, : groups * _GROUP].reshape(count, _GROUP, groups).max(axis=1)
-    members = _largest(maxima, k)[:, :, None] + groups * np.arange(_GROUP)
+    members = largest(maxima, k)[:, :, None] + groups * np.arange(_GROUP)
     rest = np.broadcast_to(np.arange(groups * _GROUP, width), (count, width % _GROUP))
     columns = np.hstack([members.reshape(count, -1), rest])
     lines = np.arange(count)[:, None]

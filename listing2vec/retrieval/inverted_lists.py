@@ -57,8 +57,11 @@ class InvertedLists:
         faiss.omp_set_num_threads(1)  # Callers bring their own threads.
         options = faiss.SearchParametersIVF()
         options.nprobe = probes
-        if among is not None:
-            options.sel = selector = faiss.IDSelectorBitmap(among)  # noqa: F841 (keeps it alive)
+        # The options only point to the selector, which must outlive the search.
+        selector = (
+            None if among is None else faiss.IDSelectorBitmap(len(among), faiss.swig_ptr(among))
+        )
+        options.sel = selector
         cosines, rows = self._index.search(vectors, n, params=options)
         cosines[rows < 0] = -np.inf
         return Found(rows.astype(np.int32), cosines)

@@ -125,6 +125,17 @@ def test_the_effort_reaches_the_recall_on_other_queries(tmp_path, build):
     assert recall() >= 0.975
 
 
+@pytest.mark.parametrize("build", [partial(AnnoyTrees.build, trees=8), InvertedLists.build])
+def test_an_index_finds_the_nearest_among_the_marked_rows(tmp_path, build):
+    rng = np.random.default_rng(0)
+    vectors, marked = unit(rng.normal(size=(1001, 8))), rng.random(1001) < 0.8
+    index = build(tmp_path, vectors, threads=1)
+    index.effort = index.full_effort
+    found = index.nearest(vectors[:50], 20, np.packbits(marked, bitorder="little")).rows
+    expected = np.where(marked, -vectors[:50] @ vectors.T, np.inf).argsort(axis=1)[:, :20]
+    assert (np.sort(found) == np.sort(expected)).all()
+
+
 def test_an_index_that_answers_wrongly_is_refused(tmp_path):
     rng = np.random.default_rng(0)
     index = AnnoyTrees.build(tmp_path, unit(rng.normal(size=(200, 8))), trees=2, threads=1)
