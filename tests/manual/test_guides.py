@@ -67,7 +67,8 @@ def test_the_nights_end_with_the_first_version_served_and_in_redis(clone, redis)
     assert [one["listing_id"] for one in pushed["neighbours"]] == [one.listing_id for one in served]
 
 
-def test_the_ranker_uses_the_features_and_scores_live_as_it_did_offline(clone):
+def test_the_ranker_uses_the_features_and_scores_live_as_it_did_offline(clone, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # LightGBM's threads spin on a busy machine.
     guide = GUIDES / "ranker.md"
     printed = follow(guide, clone, {})
 
