@@ -9,7 +9,7 @@ PINS := pyproject.toml constraints.txt $(wildcard requirements/*.txt)
 ANNOY_COMPILER_ARGS ?= -O3,-ffast-math,-fpermissive,-std=c++14,-DANNOYLIB_MULTITHREADED_BUILD
 export ANNOY_COMPILER_ARGS
 
-.PHONY: install install-serving install-training demo test test-slow lint docs bench bench-gpu
+.PHONY: install install-serving install-training demo test test-slow lint docs bench bench-large bench-gate bench-gpu
 
 install: $(VENV)/installed
 
@@ -59,24 +59,35 @@ bench-gpu: install
 	$(BIN)/pytest -m gpu
 	$(BIN)/python -m benchmarks.train_gpu
 
-# About an hour on two cores. The real-data parts need LISTING2VEC_DATA: see docs/quality.md.
+# Under an hour on two cores. The real-data parts need LISTING2VEC_DATA: see docs/quality.md.
 BENCH_FOLDER ?= build/bench
 bench: install
 	mkdir -p $(BENCH_FOLDER)
 	$(BIN)/python -m benchmarks.train_speed
 	$(BIN)/python -m benchmarks.train_operations
-	$(BIN)/python -m benchmarks.serving $(BENCH_FOLDER)
-	$(BIN)/python -m benchmarks.flood
-	$(BIN)/python -m benchmarks.reading $(BENCH_FOLDER)
-	$(BIN)/python -m benchmarks.features $(BENCH_FOLDER)
 	$(BIN)/python -m benchmarks.usual_script $(BENCH_FOLDER)
+	$(BIN)/python -m benchmarks.no_markets $(BENCH_FOLDER)
+	$(BIN)/python -m benchmarks.serving $(BENCH_FOLDER)
+	$(BIN)/python -m benchmarks.refresh $(BENCH_FOLDER)
+	$(BIN)/python -m benchmarks.flood
+	$(BIN)/python -m benchmarks.features $(BENCH_FOLDER)
+ifdef LISTING2VEC_DATA
+	$(BIN)/python -m benchmarks.train_family $(LISTING2VEC_DATA)/diginetica
+	$(BIN)/python -m benchmarks.real_nights $(LISTING2VEC_DATA)
+else
+	@echo "Skipped the runs on Diginetica and Globo: LISTING2VEC_DATA is not set."
+endif
+
+# Logs of 100 million events, and a catalogue of 4.5 million listings.
+bench-large: install
+	mkdir -p $(BENCH_FOLDER)
+	$(BIN)/python -m benchmarks.reading $(BENCH_FOLDER)
 	$(BIN)/python -m benchmarks.whole_run $(BENCH_FOLDER)
 	$(BIN)/python -m benchmarks.large_catalogue $(BENCH_FOLDER)
+
+bench-gate: install
 	$(BIN)/python -m benchmarks.gate $(BENCH_FOLDER)/gate
 ifdef LISTING2VEC_DATA
 	$(BIN)/python -m benchmarks.gate $(BENCH_FOLDER)/gate --replay globo $(LISTING2VEC_DATA)
 	$(BIN)/python -m benchmarks.gate $(BENCH_FOLDER)/gate --replay rees46 $(LISTING2VEC_DATA)
-	$(BIN)/python -m benchmarks.train_family $(LISTING2VEC_DATA)/diginetica
-else
-	@echo "Skipped the benchmarks on real logs: LISTING2VEC_DATA is not set."
 endif

@@ -52,12 +52,12 @@ def feature_matrix(table: pa.Table, encoders: Mapping[str, Encoder]) -> csr_arra
 
 
 def _informative(table: pa.Table, kinds: Mapping[str, Kind]) -> dict[str, str]:
-    """The attributes that some listing has, with the two coordinates as one."""
+    """The attributes with an encoder that some listing has, with the two coordinates as one."""
     coordinates = {c.LATITUDE, c.LONGITUDE}
     used: dict[str, str] = {
         name: kind
         for name, kind in kinds.items()
-        if name in table.column_names and table[name].null_count < len(table)
+        if kind in ENCODERS and name in table.column_names and table[name].null_count < len(table)
     }
     if coordinates <= used.keys() and any(values_of(table, PLACE)):
         used[PLACE] = "place"
