@@ -39,6 +39,8 @@ REES46 = [
     "events.columns.timestamp=event_time",
     "events.columns.session_id=user_session",
     "events.columns.event=event_type",
+    "events.columns.market=category_id",
+    "listings.attributes.brand=label",
     'events.types.click=["view", "cart"]',
     'events.types.book=["purchase"]',
 ]

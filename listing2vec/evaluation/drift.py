@@ -24,6 +24,8 @@ _LISTS = 3000
 _FEWEST_LISTS = 25
 """Of a market, for it to be described on its own."""
 _FEWEST_CLICKS = 100
+_FEWEST_CLICKS_FOR_A_HUB = 1000
+"""In a market with fewer, a handful of ordinary clicks can put a listing into most lists."""
 _WORST = 20
 """Markets and hubs that a manifest keeps."""
 _CASES = 2000
@@ -95,10 +97,10 @@ class _Lists:
 
     def hubs(self) -> list[Hub]:
         """Each market's leader: the listing that is in most of its lists."""
-        hubs = []
+        hubs, clicks = [], clicks_by_market(self.listings)
         for market, lines in self._markets().items():
             now, before = (np.bincount(x[lines].ravel() + 1)[1:] for x in (self.now, self.before))
-            if len(now):
+            if len(now) and (market is None or clicks[market] >= _FEWEST_CLICKS_FOR_A_HUB):
                 row = int(now.argmax())
                 hub = Hub(
                     listing_id=self.listings.ids([row])[0],

@@ -96,3 +96,14 @@ def test_clicks_on_half_of_boston_give_every_listing_a_vector(real_data, tmp_pat
     rules = Counter(model.listing(one)["source"] for one in catalogue["id"][1::2])
     assert "trained" not in rules
     assert rules["nearby_type_price"] > 0.7 * rules.total()
+
+
+def test_a_week_more_of_rees46_is_served_although_thin_markets_change(
+    real_data, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    events = real_data / "rees46/events.csv.gz"
+    assert cli("init", events).status == 0
+    for until in ("2021-02-21", "2021-03-01"):
+        result = cli("run", events, "--config", "listing2vec.toml", "--direct", "--until", until)
+        assert result.status == 0, result.err

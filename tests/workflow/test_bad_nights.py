@@ -52,7 +52,7 @@ def test_a_good_night_is_served(tonight, name):
                 ("Ids shuffled within one market", "neighbours kept", "market '"),
                 ("Ids shuffled on the last day", "the served version still fits the data", "HR"),
                 ("Ids change form on the last day", "clicks on known listings", "2025-12-31"),
-                ("The last day has one user id", "enough clicks on new days", "2025-12-31"),
+                ("The last day has one user id", "enough traffic on new days", "2025-12-31"),
                 ("One market's events missing", "clicks in every market", "has 0 clicks"),
                 ("One earlier day missing", "earlier days still there", "2025-12-27"),
                 ("1,500 visitors push one listing", "no listing jumps into many lists", "'L0"),
@@ -74,4 +74,4 @@ def test_a_bad_night_is_refused_with_its_cause_and_remedy(tonight, name, check, 
 def test_a_served_version_without_a_profile_is_still_compared(yesterday, tonight):
     served = yesterday[1].model_copy(update={"profile": None, "raw_vectors": None})
     verdict = judge(tonight(BAD["Every second day missing"]), served, GateSettings())
-    assert "enough clicks on new days" in [check.name for check in verdict.failures]
+    assert "enough traffic on new days" in [check.name for check in verdict.failures]

@@ -63,7 +63,7 @@ class GateSettings(Section):
     max_number_ratio: float = Field(2, gt=1)
     """A number, such as a price, is very different once multiplied or divided by this."""
     min_day_share: float = Field(0.2, ge=0, le=1)
-    """Least share of its usual or earlier clicks that a day has, and of its cases a check."""
+    """Least share of its usual or earlier traffic that a day has, and of its cases a check."""
     max_shape_ratio: float = Field(2, gt=1)
     """Largest factor of change in the clicks of a session, or in the sessions of a visitor."""
     min_neighbours_kept: float = Field(0.25, ge=0, le=1)

@@ -49,7 +49,7 @@ def _kept(drift: Drift, settings: GateSettings) -> Check:
 def _jumps(drift: Drift, settings: GateSettings) -> Check:
     """Where one listing is in most lists every night, as with news, a new leader is no jump."""
     if not drift.hubs:
-        return _JUMPS.skipped(f"only {drift.lists} lists can be compared")
+        return _JUMPS.skipped(f"no market has enough clicks, or enough of {drift.lists} lists")
     details, offenders = [], []
     for hub in drift.hubs:
         lists, place = hub.lists, f" of market {quoted(hub.market)}" if hub.market else ""

@@ -12,8 +12,8 @@ from listing2vec.evaluation.gate.rules import Rule
 from listing2vec.retrieval.listings import TRAINED
 from listing2vec.store.manifest import Manifest
 
-_FEWEST_CLICKS = 100
-"""A usual day with fewer says nothing of another day."""
+_FEWEST_ON_A_DAY = 100
+"""A usual day with fewer clicks, or visitors, says nothing of another day."""
 _FEWEST_SESSIONS = 50
 _NEARLY_GONE = 0.1
 """A small market is too bursty to judge by less than the loss of nearly all its clicks."""
@@ -26,7 +26,7 @@ _OLD_DAYS = Rule(
     "earlier days still there", "min_day_share", "Check that the files of that day are all read."
 )
 _NEW_DAYS = Rule(
-    "enough clicks on new days",
+    "enough traffic on new days",
     "min_day_share",
     "Check that the day's logs arrived, and that its rows have their own visitors' ids.",
 )
@@ -100,24 +100,26 @@ def _old_days(days: list[Day], served_days: list[Day], settings: GateSettings) -
     offenders = [
         f"{day.day} has {day.clicks:,} clicks, and had {had:,}"
         for day in days
-        if (had := before.get(day.day, 0)) >= _FEWEST_CLICKS and day.clicks < kept * had
+        if (had := before.get(day.day, 0)) >= _FEWEST_ON_A_DAY and day.clicks < kept * had
     ]
     return _OLD_DAYS.unless(offenders, "no day lost many clicks", f"at least {kept:.0%} of them")
 
 
 def _new_days(fresh: list[Day], old: list[Day], cutoff: datetime, settings: GateSettings) -> Check:
     """A usual day is the median one, or the same day a week earlier where that was quieter."""
-    clicks, offenders = {day.day: day.clicks for day in old}, []
-    middle = median(clicks.values())
-    for day in fresh:
-        begun = cutoff - datetime.combine(day.day, datetime.min.time(), UTC)
-        part = min(1, begun / timedelta(days=1))
-        usual = part * min(middle, clicks.get(day.day - timedelta(weeks=1), middle))
-        # The first hours of a day may all be night, so they wait for the next run.
-        if part >= 0.5 and usual >= _FEWEST_CLICKS and day.clicks < settings.min_day_share * usual:
-            offenders.append(f"{day.day} has {day.clicks:,} clicks, where {usual:,.0f} are usual")
-    otherwise = f"no new day is far under the usual {middle:,.0f} clicks"
-    return _NEW_DAYS.unless(offenders, otherwise, f"at least {settings.min_day_share:.0%} of those")
+    offenders, kept = [], settings.min_day_share
+    for kind in ("clicks", "visitors"):
+        counts = {day.day: getattr(day, kind) for day in old}
+        middle = median(counts.values())
+        for day in fresh:
+            begun = cutoff - datetime.combine(day.day, datetime.min.time(), UTC)
+            part, count = min(1, begun / timedelta(days=1)), getattr(day, kind)
+            usual = part * min(middle, counts.get(day.day - timedelta(weeks=1), middle))
+            # The first hours of a day may all be night, so they wait for the next run.
+            if part >= 0.5 and usual >= _FEWEST_ON_A_DAY and count < kept * usual:
+                offenders.append(f"{day.day} has {count:,} {kind}, where {usual:,.0f} are usual")
+    otherwise = "no new day has far fewer clicks or visitors than usual"
+    return _NEW_DAYS.unless(offenders, otherwise, f"at least {kept:.0%} of those")
 
 
 def _known(fresh: list[Day], old: list[Day], settings: GateSettings) -> Check:
