@@ -97,6 +97,15 @@ def with_delistings(table: pa.Table, served: Listings, clicked: Collection[str])
     return with_column(table, c.ACTIVE, pc.if_else(stays, False, table[c.ACTIVE]))
 
 
+def with_additions(table: pa.Table, served: Listings) -> pa.Table:
+    """The catalogue of a run without a listings file, and the listings that only files told of."""
+    listed = flags(served.column(c.IN_CATALOGUE).is_valid()) & served.active
+    lacking = rows_among(served.listing_ids, table[c.LISTING_ID]) < 0
+    added = served.take(np.flatnonzero(listed & lacking))
+    shared = [field.name for field in added.schema if field in table.schema]
+    return pa.concat_tables([table, added.select(shared)], promote_options="default")
+
+
 def _left_out(before: pa.Table, absent: Bools) -> pa.Table:
     """The rows that a new catalogue lacks. Those that came from a file become inactive."""
     active = pc.if_else(before[c.IN_CATALOGUE].is_valid(), False, before[c.ACTIVE])

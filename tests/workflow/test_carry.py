@@ -9,7 +9,7 @@ import pytest
 
 from listing2vec.workflow.run import run
 from tests.cli.commands import process
-from tests.workflow.nights import Recorder, after, interrupt_at
+from tests.workflow.nights import Recorder, after, days_before_end, interrupt_at
 
 A, B, C = "L000001", "L000002", "L000003"
 
@@ -143,3 +143,13 @@ def test_a_refresh_that_a_rollback_overtakes_starts_again(serving_site, monkeypa
     )
     assert site.change(f"listing_id,price\n{B},8\n").status == 0
     assert cells(site.model(), "price", A, B) == [*cells(site.model(first), "price", A), 8]
+
+
+def test_a_run_without_a_listings_file_keeps_an_added_listing(site, without_report):
+    run(site.job(listings=None, until=days_before_end(1)))
+    assert site.change("listing_id,price,active\nadded,70,\ngone,80,false\n").status == 0
+    run(site.job(listings=None))
+    model = site.model()
+    assert model.manifest.base is None
+    assert (model.listing("added")["price"], model.listing("added")["new"]) == (70, True)
+    assert "gone" not in model

@@ -13,7 +13,7 @@ from listing2vec.evaluation.holdout import training_part
 from listing2vec.features.types import train_types
 from listing2vec.indexing.build import build
 from listing2vec.indexing.catalogues import with_first_seen
-from listing2vec.indexing.merging import with_delistings
+from listing2vec.indexing.merging import with_additions, with_delistings
 from listing2vec.indexing.rebuild import FINAL_VECTORS, TRIAL_VECTORS
 from listing2vec.training.loop import train as train_vectors
 from listing2vec.workflow.stages.state import Run
@@ -86,10 +86,12 @@ def _training_part(run: Run, sessions: Sessions) -> Sessions | None:
 
 
 def _catalogue(run: Run) -> pa.Table:
-    """With earlier delistings, and when each listing first entered a version."""
+    """With earlier delistings and additions, and when each listing first entered a version."""
     if run.rival is None:
         return run.catalogue()
     catalogue = with_delistings(run.catalogue(), run.rival.listings, run.sessions().listing_ids)
+    if run.job.listings is None:
+        catalogue = with_additions(catalogue, run.rival.listings)
     return with_first_seen(catalogue, run.rival.listings, run.rival.as_of)
 
 
