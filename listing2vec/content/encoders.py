@@ -109,6 +109,11 @@ class LabelsEncoder:
         cosine = np.vecdot(shared, candidates[:, :, 1].astype(np.float32)) / 255**2
         return {"cosine": cosine, "root_cosine": np.sqrt(cosine)}
 
+    def is_common(self, token: str) -> bool:
+        """Whether over half of the listings have it, as they may have "the" in their titles."""
+        column, known = find(self.hashes, np.array(checksums([token]), np.uint32))
+        return bool(known[0] and self.idf[column[0]] < 1 + np.log(2))
+
     def _profile(self, values: Values, hashes: Ints, weights: Floats) -> Profile:
         """Each token's bucket, and its weight from 0 to 255."""
         return np.stack([hashes % _TOKEN_BUCKETS, (weights * 255).round()], 1).astype(np.uint16)

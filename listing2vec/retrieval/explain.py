@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from listing2vec.content.encoders import EARTH_RADIUS_KM, on_globe
+from listing2vec.content.encoders import EARTH_RADIUS_KM, Encoder, LabelsEncoder, on_globe
 from listing2vec.content.model import PLACE
 from listing2vec.content.tokens import words
 from listing2vec.core import columns as c
@@ -130,9 +130,11 @@ def _reasons(
         yield "new", "It is new, so it is judged by its attributes."
     elif (less := float((listings.clicks < other[c.CLICKS]).mean())) >= 0.8:
         yield "activity", f"It is popular: it has more clicks than {int(100 * less)}% of listings."
+    content = retriever.cold_start.content
     for name, kind in listings.kinds.items():
+        encoder = content.encoders.get(name) if content else None
         known = name not in (c.LATITUDE, c.LONGITUDE) and None not in (query[name], other[name])
-        if known and (sentence := _in_common(name, kind, query[name], other[name])):
+        if known and (sentence := _in_common(name, kind, query[name], other[name], encoder)):
             yield f"attribute {name}", sentence
     degrees = np.array([[one[c.LATITUDE], one[c.LONGITUDE]] for one in (query, other)], float)
     km = EARTH_RADIUS_KM * float(np.linalg.norm(np.subtract(*on_globe(*degrees.T))))
@@ -140,12 +142,16 @@ def _reasons(
         yield f"attribute {PLACE}", f"They are {km:.1f} km apart."
 
 
-def _in_common(name: str, kind: str, first: Any, second: Any) -> str | None:
+def _in_common(
+    name: str, kind: str, first: Any, second: Any, encoder: Encoder | None
+) -> str | None:
     name = name.replace("_", " ")
     if kind in ("text", "labels"):
         ours, theirs = (words(one) if kind == "text" else one for one in (first, second))
-        shared = ", ".join([one for one in dict.fromkeys(ours) if one in theirs][:_WORDS_SHOWN])
-        return f"In {name}, both have: {shared}." if shared else None
+        shared = [one for one in dict.fromkeys(ours) if one in theirs]
+        if isinstance(encoder, LabelsEncoder):
+            shared = [one for one in shared if not encoder.is_common(one)]
+        return f"In {name}, both have: {', '.join(shared[:_WORDS_SHOWN])}." if shared else None
     if kind == "vector":
         cosine = float(np.vecdot(*unit(np.array([first, second]))))
         return f"Their {name} is alike (cosine {cosine:.2f})." if cosine >= _CLOSE_COSINE else None

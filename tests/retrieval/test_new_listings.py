@@ -159,7 +159,7 @@ def test_explain_names_what_links_two_listings(shop):
     assert "Visitors look at the two in the same session." in reasons
     new = shop.explain("L0", "L570")
     assert "It is new" in new
-    assert "In title, both have: red, mug." in new
+    assert "In title, both have: red." in new, "every title has mug"
     assert "same session" not in new
     assert "is inactive" in shop.explain("L0", "L7")
     assert "content model" in shop.explain("L570")
