@@ -69,12 +69,12 @@ def _other_form(night: Night, days: int = 10_000) -> Night:
     return night.with_events("listing_id", "x-" + night.events["listing_id"], days)
 
 
-def _pushing(night: Night, visitors: int, sessions: int, length: int) -> Night:
+def _pushing(night: Night, visitors: int, sessions: int, length: int, days_ago: int = 0) -> Night:
     """Every second click is on one listing, and the others on random ones of its market."""
     place = np.arange(sessions * length)
     listings = _rng().choice(night.market.to_numpy(), len(place))
     listings[1::2] = night.market.iloc[0]
-    session, start = place // length, night.events["timestamp"].max() - 0.8 * DAY
+    session, start = place // length, night.events["timestamp"].max() - (days_ago + 0.8) * DAY
     seconds = session * (60_000 // sessions) + place % length
     clicks = {
         "user_id": [f"pusher {n}" for n in session % visitors],
@@ -136,6 +136,9 @@ BAD: dict[str, Change] = {
     ),
     "Nine in ten listings inactive": lambda n: n.with_listings(active=n.listings.index % 10 == 0),
     "1,500 visitors push one listing": lambda n: _pushing(n, 1500, 1500, 2),
+    "1,500 visitors pushed one listing a week ago": lambda n: _pushing(
+        n, 1500, 1500, 2, days_ago=7
+    ),
     "The trained vectors are noise": lambda n: replace(
         n, vectors=lambda v: _rng().standard_normal(v.shape, np.float32)
     ),

@@ -9,6 +9,7 @@ from implicit.nearest_neighbours import BM25Recommender
 from scipy.sparse import csr_matrix
 
 from listing2vec.core.arrays import Floats, Ragged
+from listing2vec.core.catalogue import aligned
 from listing2vec.core.cpus import usable_cpus
 from listing2vec.core.embeddings import Embeddings, TrainingSummary
 from listing2vec.core.settings import Settings
@@ -34,7 +35,9 @@ def peers(lines: Path, data: Prepared, settings: Settings) -> dict[str, Retrieve
         workers=usable_cpus(),
     ).wv
     recipe, trained = Recipe(blend=PLAIN_COSINE), as_trained(words.index_to_key, words.vectors)
-    evidence = Evidence.gather(trained, data.sessions, data.catalogue, settings, recipe)
+    # No peer knows a listing without clicks, which here would get a vector by the paper's rule.
+    clicked = aligned(data.catalogue, words.index_to_key)
+    evidence = Evidence.gather(trained, data.sessions, clicked, settings, recipe)
     gensim = assemble(evidence, recipe)
     counts = baselines(gensim, evidence.signals)["covisits"]
     return {

@@ -93,14 +93,19 @@ class RawVectors(Record):
 
 
 class Hub(Record):
-    """A listing that is in many of its market's sampled lists."""
+    """The listing that entered most of its market's sampled lists."""
 
     listing_id: str
     market: str | None
     lists: Share
     lists_before: int
-    most_before: int
-    """The most of those lists that any one listing was in before."""
+    largest_fall: int = 0
+    """The most of those lists that any one listing left: how quickly the market turns over."""
+
+    @property
+    def jump(self) -> int:
+        """By how many lists its rise passed that fall."""
+        return self.lists.count - self.lists_before - self.largest_fall
 
 
 class SelfCosine(Record):
@@ -124,10 +129,11 @@ class Drift(Record):
     kept_by_market: dict[str, Share] = {}
     """In the markets that kept fewest."""
     hubs: list[Hub] = []
-    """Those that passed their market's earlier leader by most."""
+    """Those whose rise passed their market's largest fall by most."""
     served_cases: int = 0
     served_hr: Estimate | None = None
     """The earlier version's same-market HR on the newest sessions, between listings it trained."""
+    served_hr_by_market: dict[str, Estimate] = {}
     self_cosine: SelfCosine | None = None
 
 

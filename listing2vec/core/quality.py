@@ -124,6 +124,8 @@ class Evaluation(Record):
     scores: list[Score] = []
     gains: list[Gain] = []
     booked_ranks: list[BookedRank] = []
+    hr_by_market: dict[str, Estimate] = {}
+    """Of the served ranking, for similar listings within each of the busiest markets."""
     by_age: list[AgeScore] = []
     new_listings: NewListings | None = None
     cold_start: ColdStartScore | None = None

@@ -14,7 +14,7 @@ from listing2vec.core.settings import Settings
 from listing2vec.evaluation.catalogue_drift import compare_catalogues
 from listing2vec.evaluation.holdout import HeldOut
 from listing2vec.evaluation.input_profile import clicks_by_market
-from listing2vec.evaluation.metrics import Answers, estimate
+from listing2vec.evaluation.metrics import Answers, estimate, estimates_by_market
 from listing2vec.model import Model
 from listing2vec.retrieval.listings import Listings
 from listing2vec.retrieval.retriever import Retriever
@@ -49,6 +49,7 @@ def measure_drift(new: Retriever, served: Model, sessions: Sessions, settings: S
         hubs=lists.hubs(),
         served_cases=len(cases),
         served_hr=estimate(hits, cases.visitors) if len(cases) else None,
+        served_hr_by_market=estimates_by_market(hits, cases, served.listings),
         self_cosine=_self_cosine(new.listings, served.listings),
     )
 
@@ -96,21 +97,25 @@ class _Lists:
         return _lowest({name: self.kept(lines) for name, lines in self._markets().items() if name})
 
     def hubs(self) -> list[Hub]:
-        """Each market's leader: the listing that is in most of its lists."""
         hubs, clicks = [], clicks_by_market(self.listings)
         for market, lines in self._markets().items():
-            now, before = (np.bincount(x[lines].ravel() + 1)[1:] for x in (self.now, self.before))
-            if len(now) and (market is None or clicks[market] >= _FEWEST_CLICKS_FOR_A_HUB):
-                row = int(now.argmax())
-                hub = Hub(
-                    listing_id=self.listings.ids([row])[0],
-                    market=market,
-                    lists=Share(count=now[row], of=len(lines)),
-                    lists_before=(self.before[lines] == row).sum(),
-                    most_before=before.max(initial=0),
-                )
-                hubs.append(hub)
-        return sorted(hubs, key=lambda h: (h.most_before - h.lists.count) / h.lists.of)[:_WORST]
+            if market is not None and clicks[market] < _FEWEST_CLICKS_FOR_A_HUB:
+                continue
+            size = len(self.listings) + 1
+            now, before = (
+                np.bincount(lists[lines].ravel() + 1, minlength=size)[1:]
+                for lists in (self.now, self.before)
+            )
+            row = int((now - before).argmax())
+            hub = Hub(
+                listing_id=self.listings.ids([row])[0],
+                market=market,
+                lists=Share(count=now[row], of=len(lines)),
+                lists_before=before[row],
+                largest_fall=(before - now).max(),
+            )
+            hubs.append(hub)
+        return sorted(hubs, key=lambda hub: -hub.jump / hub.lists.of)[:_WORST]
 
     def _markets(self) -> dict[str | None, Ints]:
         """The lines of each market that has enough of them. Listings without one are as one."""

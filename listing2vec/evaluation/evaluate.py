@@ -23,6 +23,7 @@ from listing2vec.evaluation.booked_rank import booked_ranks
 from listing2vec.evaluation.choosing import choose
 from listing2vec.evaluation.comparison import compare
 from listing2vec.evaluation.holdout import HeldOut, time_at, training_part
+from listing2vec.evaluation.metrics import estimates_by_market
 from listing2vec.evaluation.new_listings import cold_start_score, score_new_listings
 from listing2vec.evaluation.next_click import Contest
 from listing2vec.evaluation.trial import Trial
@@ -114,6 +115,7 @@ def _measure(
         scores=[score for contest in contests.values() for score in contest.scores()],
         gains=[gain for contest in contests.values() for gain in contest.gains()],
         by_age=list(ages),
+        hr_by_market=estimates_by_market(similar.answers["model"].hr, similar.cases, listings),
         booked_ranks=booked_ranks(trial, held, rankers, max(1, len(cases["similar"]) // 20)),
         new_listings=new,
         cold_start=cold_start_score(new, cases["similar"], rankers["popularity"], k),

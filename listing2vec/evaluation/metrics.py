@@ -5,13 +5,18 @@ from typing import Self
 
 import numpy as np
 
+from listing2vec.core import columns as c
 from listing2vec.core.arrays import Bools, Floats, Ints
 from listing2vec.core.cases import Cases
 from listing2vec.core.quality import Estimate
 from listing2vec.retrieval.exact import Found
+from listing2vec.retrieval.listings import Listings
 from listing2vec.retrieval.retriever import Retriever
 
 _Z95 = 1.96
+_BUSIEST_MARKETS = 20
+_FEWEST_VISITORS = 30
+"""With fewer, an interval from the normal distribution is too narrow."""
 
 
 @dataclass(frozen=True)
@@ -76,3 +81,14 @@ def estimate(values: Floats, visitors: Ints) -> Estimate:
     margin = _Z95 * float(np.linalg.norm(residuals)) / len(values)
     low, high = np.clip([mean - margin, mean + margin], values.min(), values.max()).tolist()
     return Estimate(value=mean, low=low, high=high)
+
+
+def estimates_by_market(values: Floats, cases: Cases, listings: Listings) -> dict[str, Estimate]:
+    """For the markets in which most cases start, if they have enough visitors."""
+    names = list(listings.labels(c.MARKET).names)
+    markets, estimates = np.where(cases.last >= 0, listings.markets[cases.last], -1), {}
+    for market in (-np.bincount(markets[markets >= 0])).argsort(kind="stable")[:_BUSIEST_MARKETS]:
+        visitors = cases.visitors[markets == market]
+        if len(np.unique(visitors)) >= _FEWEST_VISITORS:
+            estimates[names[market]] = estimate(values[markets == market], visitors)
+    return estimates

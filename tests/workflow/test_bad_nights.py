@@ -55,7 +55,11 @@ def test_a_good_night_is_served(tonight, name):
                 ("The last day has one user id", "enough traffic on new days", "2025-12-31"),
                 ("One market's events missing", "clicks in every market", "has 0 clicks"),
                 ("One earlier day missing", "earlier days still there", "2025-12-27"),
-                ("1,500 visitors push one listing", "no listing jumps into many lists", "'L0"),
+                (
+                    "1,500 visitors push one listing",
+                    "no listing jumps into many lists",
+                    "'L000001'",
+                ),
             ]
         ),
     ],

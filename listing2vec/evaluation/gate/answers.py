@@ -24,7 +24,7 @@ _JUMPS = Rule(
 _SERVED_SCORE = Rule(
     "the served version still fits the data",
     "max_served_hr_drop",
-    "The data has changed, not the model. Check the newest events' listing and visitor ids.",
+    "The data has changed, not the model. Check the newest events' ids, and look for bots.",
 )
 
 
@@ -47,21 +47,21 @@ def _kept(drift: Drift, settings: GateSettings) -> Check:
 
 
 def _jumps(drift: Drift, settings: GateSettings) -> Check:
-    """Where one listing is in most lists every night, as with news, a new leader is no jump."""
+    """Where the leaders change every night, as with news, one falls as far as another rises."""
     if not drift.hubs:
         return _JUMPS.skipped(f"no market has enough clicks, or enough of {drift.lists} lists")
     details, offenders = [], []
     for hub in drift.hubs:
         lists, place = hub.lists, f" of market {quoted(hub.market)}" if hub.market else ""
         details.append(
-            f"listing {quoted(hub.listing_id)} is in {lists.value:.0%} of the lists{place} and was "
-            f"in {hub.lists_before / lists.of:.0%}, when none was in over "
-            f"{hub.most_before / lists.of:.0%}"
+            f"listing {quoted(hub.listing_id)} went from {hub.lists_before / lists.of:.0%} to "
+            f"{lists.value:.0%} of the lists{place}, while none fell by over "
+            f"{100 * hub.largest_fall / lists.of:.0f} points"
         )
         noise = math.sqrt(lists.of)  # Twice the largest standard deviation of such a count.
-        if lists.count - hub.most_before - noise > settings.max_list_jump * lists.of:
+        if hub.jump - noise > settings.max_list_jump * lists.of:
             offenders.append(details[-1])
-    limit = f"{100 * settings.max_list_jump:.0f} points over the served leader, beyond noise"
+    limit = f"a rise of {100 * settings.max_list_jump:.0f} points over that fall, beyond noise"
     return _JUMPS.unless(offenders, details[0], limit)
 
 
@@ -71,12 +71,16 @@ def _served_score(drift: Drift, served: Manifest, settings: GateSettings) -> Che
     earlier = [hr.value for hr in (own and own.hr, served.drift and served.drift.served_hr) if hr]
     if not earlier:
         return _SERVED_SCORE.skipped("the served version was not evaluated")
-    least = (1 - settings.max_served_hr_drop) * min(earlier)
     if drift.served_hr is None:
         return _SERVED_SCORE.counted(None, 0, settings)
-    check = _SERVED_SCORE.check(
-        drift.served_hr.high >= least,
-        f"its HR on the newest sessions is {drift.served_hr.value:.1%}, and was {min(earlier):.1%}",
-        f"HR of at least {least:.1%}, within noise",
-    )
+    kept, now, usual = 1 - settings.max_served_hr_drop, drift.served_hr, min(earlier)
+    overall = f"its HR on the newest sessions is {now.value:.1%}, and was {usual:.1%}"
+    offenders = [overall] if now.high < kept * usual else []
+    before = served.metrics.hr_by_market if served.metrics else {}
+    offenders += [
+        f"its HR in market {quoted(market)} is {hr.value:.1%}, and was {before[market].value:.1%}"
+        for market, hr in drift.served_hr_by_market.items()
+        if market in before and hr.high < kept * before[market].low
+    ]
+    check = _SERVED_SCORE.unless(offenders, overall, f"at least {kept:.0%} of that, within noise")
     return _SERVED_SCORE.counted(check, drift.served_cases, settings)
