@@ -15,11 +15,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from listing2vec.content.model import PLACE
+from listing2vec.content.model import PLACE, ContentModel
+from listing2vec.content.regression import feature_matrix
 from listing2vec.core import columns as c
-from listing2vec.core.arrays import Floats, Ints
+from listing2vec.core.arrays import Floats, Ints, Ragged
 from listing2vec.core.cases import Cases
-from listing2vec.core.catalogue import aligned, codes
+from listing2vec.core.catalogue import aligned, codes, rows_among
 from listing2vec.core.embeddings import Embeddings
 from listing2vec.core.sessions import Sessions
 from listing2vec.core.settings import Settings, checked, load_settings
@@ -40,6 +41,7 @@ from listing2vec.workflow.prepared import Prepared, prepared
 
 K = 20
 CASES = 20_000
+TOKEN_SHARE = 0.25
 TRAINING: dict[str, dict[str, Any]] = {
     "Tuned preset": {},
     "No market negatives": {"market_negatives": 0},
@@ -87,6 +89,28 @@ class Ablation:
         settings = checked(TrainSettings, self.settings.train.model_dump() | changes)
         return train(self.training, markets, settings)
 
+    def trained_with_tokens(self, content: ContentModel) -> Embeddings:
+        """As in Meta-Prod2Vec: some clicks are followed by a token for a feature of the listing."""
+        ids, clicks = self.training.listing_ids, self.training.clicks
+        table, random = aligned(self.data.catalogue, ids), np.random.default_rng(0)
+        features = feature_matrix(table, content.encoders)
+        counts = np.diff(features.indptr)[clicks.flat]
+        after = np.flatnonzero((random.random(len(counts)) < TOKEN_SHARE) & (counts > 0))
+        drawn = features.indptr[clicks.flat[after]] + random.integers(counts[after])
+        used, tokens = np.unique(features.indices[drawn], return_inverse=True)
+        lengths = clicks.lengths + np.bincount(clicks.owners[after], minlength=len(clicks))
+        sessions = Sessions(
+            listing_ids=[*ids, *(f"token {n}" for n in used)],
+            clicks=Ragged.of(np.insert(clicks.flat, after + 1, len(ids) + tokens), lengths),
+            bookings=self.training.bookings,
+        )
+        markets = np.pad(codes(table[c.MARKET]), (0, len(used)), constant_values=-1)
+        trained = train(sessions, markets, self.settings.train)
+        own = np.flatnonzero(rows_among(trained.listing_ids, ids) >= 0)
+        return Embeddings(
+            [trained.listing_ids[n] for n in own], trained.vectors[own], trained.summary
+        )
+
     def of_training(self) -> None:
         cases, recipe = self.held.cases("similar", CASES), Recipe(blend=PLAIN_COSINE)
         table = Table({"Any market": (cases, False), "Same market": (cases, True)})
@@ -100,7 +124,7 @@ class Ablation:
         trained, catalogue = self.trained(), self.data.catalogue
         cases = self.held.part("reporting").cases("similar", CASES)
 
-        def trial_with(catalogue: pa.Table) -> Trial:
+        def trial_with(catalogue: pa.Table, trained: Embeddings = trained) -> Trial:
             return Trial.of(trained, self.training, self.data.sessions, catalogue, self.settings)
 
         def served(trial: Trial, *without: str) -> Retriever:
@@ -117,7 +141,11 @@ class Ablation:
         for group in dict.fromkeys(map(group_of, terms)):
             if not group.startswith("attribute "):
                 table.row(f"No terms of {group}", served(trial, group), trial.rows)
-        for name in trial.evidence.content.encoders if trial.evidence.content else []:
+        if not (content := trial.evidence.content):
+            return
+        tokens = trial_with(catalogue, self.trained_with_tokens(content))
+        table.row("Attribute tokens in training too", served(tokens), tokens.rows)
+        for name in content.encoders:
             poorer = trial_with(_without(catalogue, name))
             # A catalogue's only attribute is also what makes a trial hide listings.
             if poorer.hidden.sum() == trial.hidden.sum():

@@ -68,7 +68,7 @@ class GateSettings(Section):
     """Largest factor of change in the clicks of a session, or in the sessions of a visitor."""
     min_neighbours_kept: float = Field(0.25, ge=0, le=1)
     """Least share of the served neighbours that must stay, overall and in a market."""
-    max_list_jump: float = Field(0.25, ge=0, le=1)
+    max_list_jump: float = Field(0.5, ge=0, le=1)
     """Largest rise in a listing's share of its market's lists, beyond the largest fall there."""
     max_served_hr_drop: float = Field(0.5, ge=0, le=1)
     """Largest relative fall in the served version's own HR on the newest sessions."""
