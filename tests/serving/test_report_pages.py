@@ -80,7 +80,7 @@ def test_the_report_asks_for_the_token_and_survives_a_reload_and_a_link(page, sh
 def test_each_example_of_the_api_page_answers_as_it_stands(page, shop_server):
     page.goto(f"{shop_server.url}/docs")
     operations = page.locator('.opblock:has([data-path^="/v1/"])')
-    expect(operations).to_have_count(6)
+    expect(operations).to_have_count(8)
     for operation in operations.all():
         operation.locator(".opblock-summary-control").click()
         with page.expect_response("**/v1/**") as answer:

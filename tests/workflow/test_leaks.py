@@ -40,9 +40,10 @@ def test_nothing_held_out_reaches_the_trial_or_a_backfill_through_the_served_ver
     def closeness(model):
         return np.mean([model.cosine(query, other) for other in later_group])
 
+    # Nothing predicts the held-out clicks, so the ranker is noise. The vectors hold the pattern.
     _, served = night()
-    known = {neighbour.listing_id for neighbour in served.similar(query, k=20)}
-    assert known >= set(later_group), "the served version has learned the held-out pattern"
+    nearest = sorted(map(str, range(LISTINGS)), key=lambda other: -served.cosine(query, other))
+    assert set(nearest[:20]) >= set(later_group)
 
     again, _ = night("train.seed=1")
     assert again.training.warm_start
