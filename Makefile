@@ -41,7 +41,7 @@ demo: $(VENV)/installed-for-demo
 	$(BIN)/listing2vec demo
 
 test: install
-	$(BIN)/pytest -m 'not slow'
+	$(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadfile
 
 test-slow: install
 	$(BIN)/pytest -m slow
