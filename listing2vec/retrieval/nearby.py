@@ -20,7 +20,8 @@ _PRICE_BUCKETS = 8
 _EARTH_MILES = 3958.8
 _CELL_DEGREES = 0.5
 """New listings in one cell of this size share the search for trained ones around them."""
-_PAIRS_AT_ONCE = 1 << 22
+_PAIRS_AT_ONCE = 1 << 16
+"""So many cosines stay in the processor's cache."""
 
 
 @dataclass(frozen=True)
@@ -94,10 +95,9 @@ class Nearby:
                 self._means[group] = vectors[self._grouped(rule.shared)[key]].mean(axis=0)
             return self._means[group], slice(None)
         donors = np.full((len(degrees), _NEAREST), -1)
-        cells = defaultdict(list)
-        for line, cell in enumerate((degrees // _CELL_DEGREES).tolist()):
-            cells[tuple(cell)].append(line)
-        for lines in cells.values():
+        cells = degrees // _CELL_DEGREES
+        order = np.lexsort(cells.T)
+        for lines in np.split(order, 1 + np.flatnonzero(np.diff(cells[order], axis=0).any(axis=1))):
             donors[lines] = _nearest(degrees[lines], *self._on_the_map(*group), rule.miles)
         return (vectors[donors] * (donors >= 0)[..., None]).sum(axis=1), (donors >= 0).any(axis=1)
 
@@ -162,7 +162,10 @@ def _nearest(degrees: Floats, rows: Ints, latitudes: Floats, points: Floats, mil
     step = 1 + _PAIRS_AT_ONCE // max(1, len(rows))
     for start in range(0, len(places) if count else 0, step):
         cosines = places[start : start + step] @ points.T
-        best = cosines.argpartition(-count)[:, -count:]
-        near = np.take_along_axis(cosines, best, 1) >= math.cos(angle)
-        nearest[start : start + step, :count] = np.where(near, rows[best], -1)
+        lines = np.arange(len(cosines))
+        for rank in range(count):  # A few passes for the maximum take less than one partition.
+            best = cosines.argmax(axis=1)
+            near = cosines[lines, best] >= math.cos(angle)
+            nearest[start : start + step, rank] = np.where(near, rows[best], -1)
+            cosines[lines, best] = -np.inf
     return nearest
