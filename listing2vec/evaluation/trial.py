@@ -30,6 +30,9 @@ _FEWEST_TO_HIDE_FROM = 50
 _CANDIDATE_RECALL = 0.9
 """A version calibrates its candidates' search by the ranker's lists, which the trial has yet to
 fit. This recall by cosine takes about the same effort."""
+_MOST_CANDIDATE_COST = 60_000
+"""Fitting the ranker takes about 100,000 searches. Vectors that hardly cluster, as after little
+training on a huge catalogue, would make each nearly a scan, so there the trial settles for less."""
 _CALIBRATING_QUERIES = 400
 
 
@@ -87,7 +90,8 @@ class Trial:
         # Held-out cases ask about listings as often as those are clicked.
         random = np.random.default_rng(0)
         queries = random.choice(len(vectors), _CALIBRATING_QUERIES, p=clicks / clicks.sum())
-        calibrate(index, vectors, min(_CANDIDATE_RECALL, options.recall), queries)
+        recall = min(_CANDIDATE_RECALL, options.recall)
+        calibrate(index, vectors, recall, queries, _MOST_CANDIDATE_COST)
         components = replace(components, index=index, candidate_effort=index.effort)
         calibrate(index, vectors, options.recall, queries)
         return replace(components, scan_limit=min(options.scan_limit, ALWAYS_SCANNED))

@@ -49,8 +49,14 @@ def build_annoy(
     return AnnoyTrees.build(folder, vectors, settings.trees or (4 if spare else 16), threads)
 
 
-def calibrate(index: Index, vectors: Floats, target: float, queries: Ints | None = None) -> float:
-    """Raise the effort until recall@12 reaches `target`, and return that recall.
+def calibrate(
+    index: Index,
+    vectors: Floats,
+    target: float,
+    queries: Ints | None = None,
+    most_cost: float = math.inf,
+) -> float:
+    """Raise the effort until recall@12 reaches `target` or the cost `most_cost`; return the recall.
 
     A query is a listing's own vector, and that listing does not count as a find. A listing as
     close as the twelfth does, so equal vectors do not lower the recall. The queries are a sample of
@@ -66,7 +72,7 @@ def calibrate(index: Index, vectors: Floats, target: float, queries: Ints | None
         found = index.nearest(vectors[sample], k + 1).rows
         close = np.matvec(vectors[found], vectors[sample]) >= floors
         recalls = (close & (found >= 0) & (found != sample[:, None])).sum(axis=1).clip(max=k) / k
-        if _reaches(recalls, target):
+        if _reaches(recalls, target) or index.cost >= most_cost:
             return float(recalls.mean())
         if index.effort >= index.full_effort:
             raise Listing2VecError(

@@ -1,5 +1,6 @@
 """Writing a full version: its components, its indexes and its neighbour tables."""
 
+import math
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -26,6 +27,10 @@ from listing2vec.retrieval.components import SUMMARY_FILE, Components
 from listing2vec.retrieval.listings import Listings
 from listing2vec.retrieval.retriever import Retriever
 from listing2vec.retrieval.tables import RANKED_TABLE, SIMPLE_TABLES, Table
+
+_SEARCH_COST_A_LINE = 25_000
+"""The table may spend this much, in units of `Index.cost`, for each of `table_listings`. Where
+searches cost more, it has fewer lines, so that the time of a run stays bounded."""
 
 
 def write_version(
@@ -74,7 +79,7 @@ def counts_of(listings: Listings) -> dict[str, Any]:
 def _write_tables(folder: Path, retriever: Retriever, options: RetrievalSettings) -> None:
     """The most clicked listings' neighbours, computed ahead by the path of live queries."""
     listings = retriever.listings
-    rows = np.sort((-listings.clicks).argsort(kind="stable")[: options.table_listings])
+    rows = np.sort((-listings.clicks).argsort(kind="stable")[: _table_lines(retriever, options)])
     if retriever.reranker:
         threads = usable_cpus() if retriever.search.device == "cpu" else 1
         with progress("Neighbour table", len(rows)) as step:
@@ -85,3 +90,9 @@ def _write_tables(folder: Path, retriever: Retriever, options: RetrievalSettings
         with progress("Neighbour table", len(rows)) as step:
             lists = retriever.for_rows(rows, options.neighbours, same_market, step)
         Table.of(lists, rows, len(listings)).save(folder, SIMPLE_TABLES[same_market])
+
+
+def _table_lines(retriever: Retriever, options: RetrievalSettings) -> int:
+    search = retriever.reranker.source.candidates.search if retriever.reranker else retriever.search
+    cost = min(search.index.cost, len(retriever.listings)) if search.index else 0
+    return math.ceil(options.table_listings / max(1, cost / _SEARCH_COST_A_LINE))

@@ -157,6 +157,21 @@ def test_an_index_answers_past_the_scan_limit(world, model, tmp_path, monkeypatc
     assert bool(asked) == markets
 
 
+def test_costly_searches_shorten_the_table_and_keep_the_recall(world, tmp_path, monkeypatch):
+    def tabled(store):
+        publish(store, **world, blend=BLEND, overrides=["retrieval.scan_limit=300"])
+        model = listing2vec.load(store)
+        lines = model.components.simple_tables[True].lines_of(np.arange(len(model.listings)))
+        answers = {(n, one.listing_id) for n in range(100) for one in model.similar(f"L{n}")}
+        return (lines >= 0).mean(), answers
+
+    share, answers = tabled(tmp_path / "usual")
+    monkeypatch.setattr("listing2vec.indexing.writing._SEARCH_COST_A_LINE", 0.1)
+    smaller_share, live_answers = tabled(tmp_path / "costly")
+    assert 0 < smaller_share < share == 1
+    assert len(live_answers & answers) >= 0.98 * len(answers)
+
+
 @pytest.mark.parametrize("scan_limit", [5, 100_000])
 def test_twelve_eligible_of_many_less_two_excluded(tmp_path, scan_limit):
     world = marketplace(10_000 if scan_limit > 5 else 500, markets=1, dim=8)

@@ -125,6 +125,13 @@ def test_the_effort_reaches_the_recall_on_other_queries(tmp_path, build):
     assert recall() >= 0.975
 
 
+def test_calibration_settles_for_a_lower_recall_at_a_limit_on_the_cost(tmp_path):
+    vectors = unit(np.random.default_rng(0).normal(size=(3000, 64)))
+    index = InvertedLists.build(tmp_path, vectors, threads=1)
+    assert calibrate(index, vectors, 0.98, most_cost=1000) < 0.8
+    assert 1000 <= index.cost < 2000
+
+
 @pytest.mark.parametrize("build", [partial(AnnoyTrees.build, trees=8), InvertedLists.build])
 def test_an_index_finds_the_nearest_among_the_marked_rows(tmp_path, build):
     rng = np.random.default_rng(0)

@@ -19,7 +19,8 @@ class RetrievalSettings(Section):
     any_market_table: bool = True
     """Without a ranker: also compute neighbours across markets ahead."""
     table_listings: PositiveInt = 1_000_000
-    """Neighbours are computed ahead for this many of the most clicked listings, others' live."""
+    """Neighbours are computed ahead for this many of the most clicked listings, and others' live.
+    Where a search must visit much of a large catalogue, they are computed for fewer."""
     engine: Literal["auto", "faiss", "annoy"] = "auto"
     """What searches a large catalogue. `auto` scans a small one, and otherwise uses FAISS."""
     scan_limit: PositiveInt = 100_000
