@@ -31,8 +31,8 @@ _CANDIDATE_RECALL = 0.9
 """A version calibrates its candidates' search by the ranker's lists, which the trial has yet to
 fit. This recall by cosine takes about the same effort."""
 _MOST_CANDIDATE_COST = 60_000
-"""Fitting the ranker takes about 100,000 searches. Vectors that hardly cluster, as after little
-training on a huge catalogue, would make each nearly a scan, so there the trial settles for less."""
+"""Fitting the ranker searches once for each listing in its cases. Vectors that hardly cluster, as
+after little training on a huge catalogue, make that slow, so there the trial settles for less."""
 _CALIBRATING_QUERIES = 400
 
 
