@@ -71,6 +71,20 @@ class Worker:
                 file.write_table(table)
         return self.shared.put(path)
 
+    def read_arrays(self, name: str) -> dict[str, Any]:
+        """Return the arrays that `write_arrays` saved, by their names."""
+        path = self.fetch([name]) / name
+        with np.load(path) as file:
+            arrays = dict(file)
+        path.unlink()
+        return arrays
+
+    def write_arrays(self, **arrays: Any) -> str:
+        """Save NumPy arrays as a file in the shared folder, and return its name."""
+        path = self.scratch / f"{uuid4().hex}.npz"
+        np.savez(path, **arrays)
+        return self.shared.put(path, path.name)
+
 
 class Routed(NamedTuple):
     """Rows on their way through a shuffle."""

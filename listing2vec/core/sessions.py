@@ -72,16 +72,22 @@ class Sessions:
         Bookings that came later are left out, so training on these has seen nothing of the rest.
         """
         first = self.between(0, stop)
-        if first.ends is None or first.booked_later is None or not 0 < stop < len(self):
+        if first.ends is None or not 0 < stop < len(self):
             return first
-        offsets = first.bookings.offsets
-        booked_later = first.booked_later[offsets[0] : offsets[-1]]
-        known = booked_later < first.ends[-1]
-        known_before = np.append(0, np.cumsum(known))
-        bookings = Ragged(first.bookings.flat[known], known_before[offsets - offsets[0]])
-        return replace(first, bookings=bookings, booked_later=booked_later[known])
+        return first.known_at(first.ends[-1])
 
-    def counts(self) -> NDArray[np.int64]:
-        """Return each row's number of clicks plus bookings."""
-        rows = len(self.listing_ids)
+    def known_at(self, time: int) -> Self:
+        """Return the sessions without the bookings of later sessions that had not ended by then."""
+        if self.booked_later is None:
+            return self
+        offsets = self.bookings.offsets
+        booked_later = self.booked_later[offsets[0] : offsets[-1]]
+        known = booked_later < time
+        known_before = np.append(0, np.cumsum(known))
+        bookings = Ragged(self.bookings.flat[known], known_before[offsets - offsets[0]])
+        return replace(self, bookings=bookings, booked_later=booked_later[known])
+
+    def counts(self, rows: int | None = None) -> NDArray[np.int64]:
+        """Return each row's number of clicks plus bookings. Without ids, say how many `rows`."""
+        rows = rows or len(self.listing_ids)
         return self.clicks.counts(rows) + self.bookings.counts(rows)

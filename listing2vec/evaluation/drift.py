@@ -8,7 +8,7 @@ import numpy as np
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Ints
 from listing2vec.core.catalogue import rows_among
-from listing2vec.core.profile import Drift, Hub, SelfCosine, Share
+from listing2vec.core.profile import Drift, Hub, SelfCosine, Share, Surge
 from listing2vec.core.sessions import RECENT_SESSIONS, Sessions
 from listing2vec.core.settings import Settings
 from listing2vec.evaluation.catalogue_drift import compare_catalogues
@@ -34,7 +34,14 @@ _LATEST_SESSIONS = 2000
 """If hardly any session is newer than the served version, it is scored on this many latest."""
 
 
-def measure_drift(new: Retriever, served: Model, sessions: Sessions, settings: Settings) -> Drift:
+def measure_drift(
+    new: Retriever,
+    served: Model,
+    sessions: Sessions,
+    settings: Settings,
+    surges: list[Surge] | None = None,
+) -> Drift:
+    """Compare the versions. `surges` are given where a cluster has found them."""
     lists = _Lists.of(new, served.retriever, _LISTS)
     held = _newest(sessions, served)
     rows = rows_among(sessions.listing_ids, served.listings.listing_ids)
@@ -48,7 +55,7 @@ def measure_drift(new: Retriever, served: Model, sessions: Sessions, settings: S
         kept=lists.kept(),
         kept_by_market=lists.kept_by_market(),
         hubs=lists.hubs(),
-        surges=find_surges(new.listings, served.listings, sessions),
+        surges=find_surges(new.listings, served.listings, sessions) if surges is None else surges,
         served_cases=len(cases),
         served_hr=estimate(hits, cases.visitors) if len(cases) else None,
         served_hr_by_market=estimates_by_market(hits, cases, served.listings),

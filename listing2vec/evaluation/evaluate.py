@@ -61,6 +61,7 @@ def evaluate(
     seen_until: datetime | None = None,
     as_of: datetime | None = None,
     work: Path | None = None,
+    saved_signals: Path | None = None,
 ) -> Assessment:
     """Fit the ranker on some of the held-out visitors, and measure the model on the others.
 
@@ -72,7 +73,7 @@ def evaluate(
     training = training_part(sessions, settings.evaluation, served_until)
     if training is None:
         raise InputError("Too few sessions to hold any out. Use more, or raise evaluation.holdout.")
-    trial = Trial.of(trained, training, sessions, catalogue, settings, as_of)
+    trial = Trial.of(trained, training, sessions, catalogue, settings, as_of, saved_signals)
     held = HeldOut.after(training, sessions)
     held = held.later_than(seen_until) if seen_until else held
     affordable = max(_FEWEST_CASES, int(_SCORES_A_TASK / len(trial.hidden)))

@@ -33,7 +33,15 @@ def time_at(start: int) -> datetime:
 def training_part(
     sessions: Sessions, settings: EvaluationSettings, served_until: datetime | None = None
 ) -> Sessions | None:
-    """Return all but the latest sessions, or None if too few would be held out.
+    """Return all but the latest sessions, or None if too few would be held out."""
+    size = training_size(sessions, settings, served_until)
+    return None if size is None else sessions.before(size)
+
+
+def training_size(
+    sessions: Sessions, settings: EvaluationSettings, served_until: datetime | None
+) -> int | None:
+    """Return how many sessions are not held out, or None if too few would be.
 
     If enough sessions are newer than the served version's data, exactly those are held out. The
     trial and the served version have then seen the same sessions.
@@ -46,7 +54,7 @@ def training_part(
         held = max(held, int(period))
         unseen = np.count_nonzero(latest > microseconds(served_until)) if served_until else 0
         held = int(unseen) if 2 * unseen >= held else held
-    return sessions.before(len(sessions) - held) if held >= _FEWEST_SESSIONS else None
+    return len(sessions) - held if held >= _FEWEST_SESSIONS else None
 
 
 @dataclass(frozen=True)

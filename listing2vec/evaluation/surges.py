@@ -4,6 +4,10 @@ Visitors who want a listing also look at a few that are like it. To push a listi
 they must click it beside many others, so theirs are as varied as clicks drawn at random.
 """
 
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
 import numpy as np
 
 from listing2vec.core.arrays import Bools, Ints
@@ -21,6 +25,18 @@ _CLICKS_A_BLOCK = 1 << 24
 _DAY = 24 * HOUR
 
 
+class Neighbours(NamedTuple):
+    """What was clicked next to one listing during its surge."""
+
+    row: int
+    day: int | None
+    """Its busiest day, counted from 1970."""
+    others: Ints
+    """The distinct rows that were clicked next to it."""
+    counts: Ints
+    """How often each of those was."""
+
+
 def find_surges(new: Listings, served: Listings, sessions: Sessions) -> list[Surge]:
     """Return the listings that gained the most clicks beyond their market's growth.
 
@@ -29,6 +45,14 @@ def find_surges(new: Listings, served: Listings, sessions: Sessions) -> list[Sur
         served: Those of the served version.
         sessions: All that the new version was trained on, since a surge may be of any age.
     """
+    row_of = rows_among(sessions.listing_ids, new.listing_ids)
+    return surges_with(new, served, partial(neighbours_in, sessions, row_of))
+
+
+def surges_with(
+    new: Listings, served: Listings, find: Callable[[dict[int, float]], list[Neighbours]]
+) -> list[Surge]:
+    """Do as `find_surges` does, given a function that does as `neighbours_in` does."""
     before = np.append(served.clicks, 0)[rows_among(new.listing_ids, served.listing_ids)]
     markets = new.markets + 1
     now_in_market, before_in_market = (np.bincount(markets, n) for n in (new.clicks, before))
@@ -39,34 +63,43 @@ def find_surges(new: Listings, served: Listings, sessions: Sessions) -> list[Sur
     rows = rows[np.argsort(-extra[rows], kind="stable")[:_MOST_SURGES]]
     if not len(rows):
         return []
+    return [
+        Surge(
+            listing_id=new.ids([row])[0],
+            clicks=new.clicks[row],
+            clicks_before=before[row],
+            market_share=extra[row] / now_in_market[markets[row]],
+            day=None if day is None else time_at(day * _DAY).date(),
+            spread=_spread(counts),
+            random_spread=_random_spread(new, row, others, counts),
+        )
+        for row, day, others, counts in find({row: extra[row] for row in rows.tolist()})
+        if counts.sum() >= _FEWEST_EXTRA_CLICKS
+    ]
 
-    row_of = rows_among(sessions.listing_ids, new.listing_ids)
-    places = _places_of(sessions, np.isin(row_of, rows))
-    surges = []
-    for row in rows.tolist():
+
+def neighbours_in(
+    sessions: Sessions, row_of: Ints, extra_clicks: dict[int, float]
+) -> list[Neighbours]:
+    """Return the neighbours of each row of `extra_clicks`, on the days that hold so many clicks.
+
+    `row_of` maps the sessions' rows to those of the version, or to -1.
+    """
+    places, found = _places_of(sessions, np.isin(row_of, list(extra_clicks))), []
+    for row, extra in extra_clicks.items():
         own = places[row_of[sessions.clicks.values[places]] == row]
-        own, day = _busiest_days(sessions, own, extra[row])
+        own, day = _busiest_days(sessions, own, extra)
         others = row_of[_adjacent(sessions, own)]
         others = others[(others >= 0) & (others != row)]
-        if len(others) >= _FEWEST_EXTRA_CLICKS:
-            surge = Surge(
-                listing_id=new.ids([row])[0],
-                clicks=new.clicks[row],
-                clicks_before=before[row],
-                market_share=extra[row] / now_in_market[markets[row]],
-                day=None if day is None else time_at(day * _DAY).date(),
-                spread=_spread(others),
-                random_spread=_random_spread(new, row, others),
-            )
-            surges.append(surge)
-    return surges
+        found.append(Neighbours(row, day, *np.unique(others, return_counts=True)))
+    return found
 
 
 def _places_of(sessions: Sessions, wanted: Bools) -> Ints:
     """Where the clicks on the wanted rows lie in `sessions.clicks.values`."""
     blocks, start = sessions.clicks.blocks(_CLICKS_A_BLOCK), sessions.clicks.offsets[0]
     found = (np.flatnonzero(wanted[block]) + n * _CLICKS_A_BLOCK for n, block in enumerate(blocks))
-    return np.asarray(start + np.concatenate(list(found)))
+    return np.asarray(start + np.concatenate([np.arange(0), *found]))
 
 
 def _busiest_days(sessions: Sessions, places: Ints, extra: float) -> tuple[Ints, int | None]:
@@ -88,16 +121,16 @@ def _adjacent(sessions: Sessions, places: Ints) -> Ints:
     return sessions.clicks.values[np.append(earlier - 1, later + 1)]
 
 
-def _spread(rows: Ints) -> float:
+def _spread(counts: Ints) -> float:
     """The effective number of listings: one over the chance that two of the clicks are on one."""
-    counts = np.unique(rows, return_counts=True)[1]
-    return float(len(rows) * (len(rows) - 1) / max(1, int(counts @ (counts - 1))))
+    clicks = int(counts.sum())
+    return clicks * (clicks - 1) / max(1, int(counts @ (counts - 1)))
 
 
-def _random_spread(listings: Listings, row: int, others: Ints) -> float:
-    """The same, had each of `others` been drawn from all the other clicks of its market."""
+def _random_spread(listings: Listings, row: int, others: Ints, counts: Ints) -> float:
+    """The same, had each click on `others` been drawn from all the other clicks of its market."""
     markets, clicks = listings.markets + 1, listings.clicks.astype(float)
     clicks[row] = 0
     totals = np.bincount(markets, clicks)
-    shares = np.bincount(markets[others], minlength=len(totals)) / len(others)
+    shares = np.bincount(markets[others], counts, len(totals)) / counts.sum()
     return float(1 / np.square(clicks * (shares / totals.clip(min=1))[markets]).sum())

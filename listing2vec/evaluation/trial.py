@@ -60,13 +60,15 @@ class Trial:
         catalogue: pa.Table,
         settings: Settings,
         as_of: datetime | None = None,
+        saved_signals: Path | None = None,
     ) -> Self:
         counts = training.counts()
-        catalogue = _as_known_then(catalogue, sessions, counts)
-        hidden = _to_hide(trained.listing_ids, catalogue, settings)
+        catalogue, hidden = trial_listings(
+            trained.listing_ids, sessions.listing_ids, counts, catalogue, settings
+        )
         choices = BuildChoices.default(settings)
         inputs = VersionInputs.gather(
-            trained, training, catalogue, settings, choices, as_of, hidden
+            trained, training, catalogue, settings, choices, as_of, hidden, saved_signals
         )
         return cls(inputs, rows_among(inputs.table[c.LISTING_ID], hidden) >= 0, settings, counts)
 
@@ -110,14 +112,26 @@ def cosine_model(trained: Embeddings, sessions: Sessions) -> tuple[Retriever, In
     return retriever, rows_among(sessions.listing_ids, trained.listing_ids)
 
 
-def _as_known_then(catalogue: pa.Table, sessions: Sessions, training_counts: Ints) -> pa.Table:
+def trial_listings(
+    trained_ids: list[str],
+    session_ids: list[str],
+    training_counts: Ints,
+    catalogue: pa.Table,
+    settings: Settings,
+) -> tuple[pa.Table, list[str]]:
+    """Return the catalogue that the trial knows, and the ids of the listings that it hides."""
+    catalogue = _as_known_then(catalogue, session_ids, training_counts)
+    return catalogue, _to_hide(trained_ids, catalogue, settings)
+
+
+def _as_known_then(catalogue: pa.Table, session_ids: list[str], training_counts: Ints) -> pa.Table:
     """Drop the listings that are known only from held-out events.
 
     Each of them is sure to be clicked, so their presence would leak the answers.
     """
     if c.IN_CATALOGUE not in catalogue.column_names:
         return catalogue
-    rows = rows_among(catalogue[c.LISTING_ID], sessions.listing_ids)
+    rows = rows_among(catalogue[c.LISTING_ID], session_ids)
     later = (rows >= 0) & (training_counts[rows] == 0)
     return catalogue.filter(~later | catalogue[c.IN_CATALOGUE].is_valid().to_numpy(False))
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from listing2vec.catalogue.tables import conformed, dated, with_sources
 from listing2vec.content.model import ContentModel, Described
 from listing2vec.content.regression import fit_content
 from listing2vec.core import columns as c
-from listing2vec.core.arrays import Floats, Ints, Ragged, unit
+from listing2vec.core.arrays import Bools, Floats, Ints, Ragged, unit
 from listing2vec.core.attributes import Kind
 from listing2vec.core.catalogue import rows_among
 from listing2vec.core.embeddings import Embeddings
@@ -66,6 +67,44 @@ class BuildChoices(Record):
 
 
 @dataclass(frozen=True)
+class VersionRows:
+    """The rows of a version, which depend on the ids that are trained but not on their vectors."""
+
+    table: pa.Table
+    shown: Bools
+    """False for the rows that a trial hides."""
+    rows: Ints
+    """The version's row for each of the sessions' rows, or -1 where it has none."""
+
+    @classmethod
+    def of(
+        cls,
+        trained_ids: list[str],
+        session_ids: list[str],
+        catalogue: pa.Table,
+        kinds: Mapping[str, Kind],
+        hidden: list[str] | None = None,
+    ) -> Self:
+        table = conformed(joined(catalogue, trained_ids), kinds)
+        ids = table[c.LISTING_ID]
+        return cls(table, rows_among(ids, hidden or []) < 0, rows_among(session_ids, ids))
+
+    @property
+    def counted_rows(self) -> Ints:
+        """The same as `rows`, with -1 for the hidden listings too."""
+        return np.where(self.shown[self.rows], self.rows, -1)
+
+    def sources(self, clicks: Ints) -> Ints:
+        """Return, for each row, the row whose vector and signals it takes.
+
+        One listing of each group got its events, and the others share what was learned.
+        """
+        busiest = Groups(self.table).first_in(np.argsort(-clicks, kind="stable"))
+        sharing = (clicks == 0) & (clicks[busiest] > 0) & self.shown
+        return np.where(sharing, busiest, np.arange(len(clicks)))
+
+
+@dataclass(frozen=True)
 class VersionInputs:
     """The trained vectors, the sessions' counts and the catalogue, by the rows of a version."""
 
@@ -90,20 +129,22 @@ class VersionInputs:
         choices: BuildChoices,
         as_of: datetime | None = None,
         hidden: list[str] | None = None,
+        saved_signals: Path | None = None,
     ) -> Self:
         """Align the vectors with the catalogue, count the sessions, and fit the content model.
 
         The `hidden` listings lose their clicks and vectors, and so become new listings.
         """
         kinds, as_of = settings.listings.kinds, as_of or datetime.now(UTC)
-        table = conformed(joined(catalogue, trained.listing_ids), kinds)
-        ids = table[c.LISTING_ID]
-        shown = rows_among(ids, hidden or []) < 0
-        own, rows = rows_among(trained.listing_ids, ids), rows_among(sessions.listing_ids, ids)
+        version = VersionRows.of(
+            trained.listing_ids, sessions.listing_ids, catalogue, kinds, hidden
+        )
+        table, shown, rows = version.table, version.shown, version.rows
+        own = rows_among(trained.listing_ids, table[c.LISTING_ID])
         raw = np.zeros((len(table), trained.vectors.shape[1]), np.float32)
         raw[own] = _checked(trained.vectors)
         raw[~shown] = 0
-        signals = Signals.count(sessions, np.where(shown[rows], rows, -1), len(table))
+        signals = Signals.count(sessions, version.counted_rows, len(table), saved_signals)
         trained_rows = np.sort(own[shown[own]])
         smoothed, content = signals.smoothed(unit(raw, out=raw), choices.blend.smoothing), None
         del raw
@@ -111,11 +152,8 @@ class VersionInputs:
             weights = np.log1p(np.maximum(signals.clicks[trained_rows], 1))
             targets = [smoothed, signals.activity]
             content = fit_content(table, kinds, trained_rows, targets, weights)
-        if groups := Groups(table):
-            # One listing of each group got its events, and the others share what was learned.
-            busiest = groups.first_in(np.argsort(-signals.clicks, kind="stable"))
-            sharing = (signals.clicks == 0) & (signals.clicks[busiest] > 0) & shown
-            sources = np.where(sharing, busiest, np.arange(len(table)))
+        if Groups(table):
+            sources = version.sources(signals.clicks)
             smoothed, signals = smoothed[sources], signals.take(sources)
             trained_rows = np.flatnonzero(np.isin(sources, trained_rows)).astype(np.int32)
 

@@ -32,11 +32,14 @@ def build(
     choices: BuildChoices | None = None,
     as_of: datetime | None = None,
     device: str = "cpu",
+    saved_signals: Path | None = None,
 ) -> RetrievalSummary:
     """Write the version into `folder`. Every trained or catalogued listing gets a row."""
     folder.mkdir(parents=True, exist_ok=True)
     choices = choices or BuildChoices.default(settings)
-    inputs = VersionInputs.gather(trained, sessions, catalogue, settings, choices, as_of)
+    inputs = VersionInputs.gather(
+        trained, sessions, catalogue, settings, choices, as_of, saved_signals=saved_signals
+    )
     clicked = pa.table({c.LISTING_ID: sessions.listing_ids, c.CLICKS: sessions.counts()})
     pq.write_table(clicked.filter(inputs.rows < 0), folder / TOO_RARE_FILE)
     components, as_of = assemble(inputs, choices), inputs.as_of

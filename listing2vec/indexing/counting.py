@@ -18,32 +18,41 @@ _MOST_THREADS = 8
 """Each thread has sums as long as the catalogue."""
 
 
-def count_covisits(clicks: Ragged, recency: Floats, rows: Ints, size: int) -> Covisits:
-    """Co-visits among `size` rows.
+def spans_of_rows(counts: Ints, parts: int, first: int = 0) -> list[range]:
+    """Cut the rows from `first` into up to so many spans, each with about as much of `counts`."""
+    cuts = np.cumsum(counts).searchsorted(np.arange(1, parts) * counts.sum() / parts)
+    borders = first + np.unique([0, *cuts, len(counts)])
+    return [range(*pair) for pair in pairwise(borders.tolist())]
+
+
+def count_covisits(
+    clicks: Ragged, recency: Floats, rows: Ints, size: int, wanted: range | None = None
+) -> Covisits:
+    """Return the co-visits of all `size` rows, or only those of the `wanted` rows.
 
     `rows` maps the sessions' rows to them, or to -1, and `recency` has each session's weight in
     the `recent` measure.
     """
+    wanted = wanted or range(size)
     counts = np.bincount(rows + 1, clicks.counts(len(rows)), size + 1)[1:].astype(np.int64)
-    threads = min(usable_cpus(), _MOST_THREADS)
-    parts = np.clip(counts.sum() // _CLICKS_AT_ONCE, threads, _MOST_PASSES)
-    cuts = np.cumsum(counts).searchsorted(np.arange(1, parts) * counts.sum() / parts)
+    threads, wanted_counts = min(usable_cpus(), _MOST_THREADS), counts[wanted.start : wanted.stop]
+    parts = int(np.clip(wanted_counts.sum() // _CLICKS_AT_ONCE, threads, _MOST_PASSES))
     values, offsets = clicks.values.view(), np.array(clicks.offsets, np.int64)
     values.flags.writeable = False  # as a mapped file is, so that both share one compilation
     rows, totals = rows.astype(np.int32), np.zeros((size, len(MEASURES)), np.float32)
 
-    def count(span: tuple[int, int]) -> tuple[Ints, Ints, Floats]:
-        first, own = span[0], counts[slice(*span)]
+    def count(span: range) -> tuple[Ints, Ints, Floats]:
+        first, own = span.start, counts[span.start : span.stop]
         clicked = _clicks_by_row(values, offsets, rows, first, own)
         log = (values, offsets, recency, rows)
         lengths, others, measures = _sum_pairs(log, clicked, first, own, KEPT, totals)
         return lengths, others.copy(), np.sqrt(measures).astype(np.float16)
 
     with progress("Co-visits"):
-        spans = pairwise(np.unique([0, *cuts, size]).tolist())
+        spans = spans_of_rows(wanted_counts, parts, wanted.start)
         lengths, others, measures = zip(*in_threads(count, spans, threads), strict=True)
     ragged = Ragged.of(np.concatenate(others), np.concatenate(lengths))
-    return Covisits(ragged, np.concatenate(measures), totals)
+    return Covisits(ragged, np.concatenate(measures), totals[wanted.start : wanted.stop])
 
 
 @compiled(allocating=True)

@@ -1,8 +1,10 @@
 """What the log says of listings besides their vectors: their activity and their co-visits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -21,6 +23,44 @@ In a month's log they are about 3 hours, a day and 4 days.
 _PRIOR_CLICKS = 5
 """A listing's rates start from the log's average, which counts as this many clicks."""
 _SESSIONS_AT_ONCE = 1 << 19
+_SUMS = (*_HALF_LIVES, "ending", "returning")
+
+
+class RowSums(NamedTuple):
+    """What the clicks add up to for a span of rows. Spans can be counted apart, and joined."""
+
+    activity: Floats
+    """It has a column for each of `_SUMS`. The other fields are the arrays of `Covisits`."""
+    lengths: Ints
+    others: Ints
+    roots: Floats
+    totals: Floats
+
+    @classmethod
+    def of(cls, clicks: Ragged, ages: Floats, rows: Ints, size: int, wanted: range) -> Self:
+        """Count the `wanted` of `size` rows. `rows` maps the sessions' rows to those, or to -1.
+
+        Only the clicks within `REACH` of one on a wanted row need be given.
+        """
+        sums = np.zeros((len(_SUMS), size + 1))  # The last column takes row -1.
+        for start in range(0, len(clicks), _SESSIONS_AT_ONCE):
+            block = clicks.between(start, start + _SESSIONS_AT_ONCE)
+            block = Ragged.of(rows[block.flat], block.lengths)
+            weights, owners = (
+                _click_weights(block, ages[start : start + len(block)]),
+                block.values.astype(np.intp),
+            )
+            # Clicks are added one by one, so that no sum depends on where the blocks begin.
+            for total, name in zip(sums, _SUMS, strict=True):
+                np.add.at(total, owners, weights[name].astype(np.float64))
+        recency = 0.5 ** (ages / np.float32(_HALF_LIVES["season"]))
+        found = count_covisits(clicks, recency, rows, size, wanted)
+        activity = sums[:, wanted.start : wanted.stop].T
+        return cls(activity, found.others.lengths, found.others.values, found.roots, found.totals)
+
+    @classmethod
+    def joined(cls, spans: Sequence[Self]) -> Self:
+        return cls(*map(np.concatenate, zip(*spans, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -34,24 +74,31 @@ class Signals:
     covisits: Covisits
 
     @classmethod
-    def count(cls, sessions: Sessions, rows: Ints, size: int) -> Self:
-        """Count the signals of `size` rows. `rows` maps the sessions' rows to them, or to -1."""
-        ages = np.linspace(1, 0, len(sessions), dtype=np.float32)
-        clicks = clicks_by_row(sessions, rows, size)
-        sums = {name: np.zeros(size) for name in ACTIVITY}
-        for start in range(0, len(sessions), _SESSIONS_AT_ONCE):
-            block = sessions.clicks.between(start, start + _SESSIONS_AT_ONCE)
-            block = Ragged.of(rows[block.flat], block.lengths)
-            for name, weights in _click_weights(block, ages[start:]).items():
-                sums[name] += np.bincount(block.values + 1, weights, size + 1)[1:]
+    def count(cls, sessions: Sessions, rows: Ints, size: int, saved: Path | None = None) -> Self:
+        """Count the signals of `size` rows. `rows` maps the sessions' rows to them, or to -1.
+
+        If `save_signals` left the counts of these sessions and rows at `saved`, those are used.
+        """
+        if saved and saved.exists():
+            with np.load(saved) as file:
+                same_sizes = file["sessions"] == len(sessions) and len(file["clicks"]) == size
+                if same_sizes and np.array_equal(file["rows"], rows):
+                    return cls._of(file["clicks"], RowSums(*map(file.get, RowSums._fields)))
+        ages = ages_of(np.arange(len(sessions)), len(sessions))
+        sums = RowSums.of(sessions.clicks, ages, rows, size, range(size))
+        return cls._of(counts_by_row(sessions.counts(), rows, size), sums)
+
+    @classmethod
+    def _of(cls, clicks: Ints, counted: RowSums) -> Self:
+        sums = dict(zip(_SUMS, np.ascontiguousarray(counted.activity.T), strict=True))
         features = {name: np.log1p(sums[name]) for name in _HALF_LIVES}
         features["popularity"] = np.log1p(clicks)
         for name in ("ending", "returning"):
             usual = sums[name].sum() / max(1, clicks.sum())
             features[name] = (sums[name] + _PRIOR_CLICKS * usual) / (clicks + _PRIOR_CLICKS)
         activity = np.column_stack([features[name] for name in ACTIVITY]).astype(np.float32)
-        recency = 0.5 ** (ages / np.float32(_HALF_LIVES["season"]))
-        return cls(clicks, activity, count_covisits(sessions.clicks, recency, rows, size))
+        others = Ragged.of(counted.others, counted.lengths)
+        return cls(clicks, activity, Covisits(others, counted.roots, counted.totals))
 
     def take(self, rows: Ints) -> "Signals":
         """Return signals in which row `n` has the counts of row `rows[n]`."""
@@ -79,9 +126,19 @@ class Signals:
         return unit(means, out=means)
 
 
-def clicks_by_row(sessions: Sessions, rows: Ints, size: int) -> Ints:
-    """Count clicks and bookings for `size` rows. `rows` maps the sessions' rows to them, or -1."""
-    return np.bincount(rows + 1, sessions.counts(), size + 1)[1:].astype(np.int64)
+def save_signals(path: Path, sessions: int, rows: Ints, clicks: Ints, sums: RowSums) -> None:
+    """Save what a cluster counted over so many sessions, for `Signals.count` to use."""
+    np.savez(path, sessions=sessions, rows=rows, clicks=clicks, **sums._asdict())
+
+
+def counts_by_row(counts: Ints, rows: Ints, size: int) -> Ints:
+    """Move the counts of the sessions' rows to `size` rows. `rows` maps them there, or to -1."""
+    return np.bincount(rows + 1, counts, size + 1)[1:].astype(np.int64)
+
+
+def ages_of(positions: Ints, sessions: int) -> Floats:
+    """Return the age of the sessions at these positions: 1 for the first of all, 0 for the last."""
+    return (1 - positions / max(1, sessions - 1)).astype(np.float32)
 
 
 def _click_weights(clicks: Ragged, ages: Floats) -> dict[str, Floats]:

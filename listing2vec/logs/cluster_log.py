@@ -75,6 +75,8 @@ class ClusterLog(EventLog):
     cluster: InstanceOf[Cluster] = Field(exclude=True)
     shares: list[list[InstanceOf[Part]]] = Field(exclude=True)
     """The parts, in groups that suit one task. A part's path is its name in the shared folder."""
+    session_files: dict[str, int] = Field({}, exclude=True)
+    """Once its sessions are built: their files in order, and how many sessions each has."""
 
     @property
     def summary(self) -> EventLog:

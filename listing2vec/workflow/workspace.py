@@ -14,6 +14,7 @@ from listing2vec.core.faults import is_transient
 from listing2vec.core.files import sync, written_atomically
 from listing2vec.core.funnel import Funnel
 from listing2vec.core.live_quality import LiveSummary
+from listing2vec.core.profile import Surge
 from listing2vec.core.settings.run import RunSettings
 from listing2vec.evaluation.evaluate import Assessment
 from listing2vec.retrieval.blend import RetrievalSummary
@@ -54,6 +55,8 @@ class Journal(BaseModel):
     catalogue_is_later: bool = False
     """Whether no listings file is known from before the events' end."""
     funnel: Funnel | None = None
+    surges: list[Surge] | None = None
+    """Set if a cluster looked for them. Otherwise the gate does."""
     assessment: Assessment | None = None
     retrieval: RetrievalSummary | None = None
     live: LiveSummary | None = None

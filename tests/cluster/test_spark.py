@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import sys
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -39,13 +40,19 @@ from tests.features import logs as features
 from tests.logs.files import rows_of
 from tests.logs.messy import write_messy_log
 from tests.sessions.logs import obvious_sessions, random_events, read_sessions, write_log
-from tests.workflow.nights import END, QUICK
+from tests.workflow.nights import END, QUICK, days_before_end
 
 pytestmark = pytest.mark.slow
 
 WORK = f"{BUCKET}/work"
 SPARK = ["sessions.engine=spark", f"sessions.shared_folder={WORK}"]
 LIMITS = ["sessions.max_clicks=4", "sessions.max_listing_clicks=2", "sessions.max_visitor_clicks=6"]
+COUNTERS = [
+    "listing2vec.indexing.signals.count_covisits",
+    "listing2vec.indexing.signals._click_weights",
+    "listing2vec.evaluation.surges._places_of",
+    "listing2vec.evaluation.input_profile._count_in_blocks",
+]
 
 
 @pytest.fixture(scope="module")
@@ -212,26 +219,58 @@ def kill_in(monkeypatch):
     assert not waiting
 
 
-def test_a_run_that_loses_an_executor_in_each_stage_makes_the_same_version(
-    tmp_path, remote, kill_in
+def with_a_surge(events, listings):
+    """The events, and 300 new visitors who each click the first listing and then another."""
+    pairs = [(f"new-{n}", listings[0], listings[1 + n % 50]) for n in range(300)]
+    rows = [
+        {"user_id": user, "listing_id": listing, "event": "click"}
+        | {"timestamp": days_before_end(0.5) + timedelta(minutes=n + turn)}
+        for n, (user, *clicked) in enumerate(pairs)
+        for turn, listing in enumerate(clicked)
+    ]
+    return pa.concat_tables([events, pa.Table.from_pylist(rows, events.schema)])
+
+
+def test_a_night_that_loses_a_worker_in_each_stage_makes_the_same_version(
+    tmp_path, remote, kill_in, monkeypatch
 ):
+    monkeypatch.setattr(tasks, "ROWS_A_TASK", 6000)
     files = simulate(tmp_path / "input", listings=200, events=12_000, markets=2, days=10, end=END)
-    (tmp_path / "logs").mkdir()
-    for name in ("a.parquet", "again.parquet"):
-        shutil.copy(files.events, tmp_path / "logs" / name)
-    inputs = {"events": [remote(tmp_path / "logs")], "listings": str(files.listings)}
-    quick = [*QUICK, "features.min_bookings=5", "live.replay_events=3000", "live.max_lists=150"]
-    kill_in(
-        "Reading events", "Finding duplicates", "Applying the session rules", "Ordering sessions"
+    # Listings that the catalogue lacks have rows only if they are clicked often enough.
+    catalogue = pd.read_csv(files.listings, dtype=str)[:150]
+    catalogue.to_csv(files.listings, index=False)
+    quick = [*QUICK, "train.min_count=5", "features.min_bookings=5"]
+    listings = {"listings": str(files.listings), "force": True}
+    run(
+        Job(store=str(tmp_path / "duckdb"), events=[str(files.events)], overrides=quick, **listings)
     )
+    shutil.copytree(tmp_path / "duckdb", tmp_path / "spark")
+
+    (tmp_path / "logs").mkdir()
+    shutil.copy(files.events, tmp_path / "logs/again.parquet")
+    events = with_a_surge(pq.read_table(files.events), list(catalogue["listing_id"]))
+    pq.write_table(events, tmp_path / "logs/a.parquet")
+    inputs = {"events": [remote(tmp_path / "logs")], **listings}
+    quick += ["live.replay_events=3000", "live.max_lists=150"]
+    kill_in("Reading events", "Finding duplicates", "Applying the session rules")
+    kill_in("Ordering sessions", "Counting co-visits")
     versions = []
     for name, engine in {"duckdb": [], "spark": SPARK}.items():
-        run(Job(store=str(tmp_path / name), overrides=quick + engine, force=True, **inputs))
+        # These make the passes over all sessions. Executors import them anew, and so keep them.
+        for counter in COUNTERS if engine else ():
+            monkeypatch.setattr(counter, lambda *_: pytest.fail("The driver counted."))
+        run(Job(store=str(tmp_path / name), overrides=quick + engine, **inputs))
         versions.append(Store(tmp_path / name).fetch())
     on_duckdb, on_spark = (version.manifest for version in versions)
     assert on_spark.funnel == on_duckdb.funnel
     assert on_spark.funnel.rows.dropped == {"duplicate": 12_000}
+    assert on_spark.metrics == on_duckdb.metrics is not None
     assert on_spark.live == on_duckdb.live is not None
+    assert on_spark.profile == on_duckdb.profile
+    assert sum(day.sessions for day in on_spark.profile.days) > 1000
+    assert on_spark.drift == on_duckdb.drift
+    assert [surge.listing_id for surge in on_spark.drift.surges] == [catalogue["listing_id"][0]]
+    assert pq.read_metadata(versions[1].folder / "too_rare.parquet").num_rows
     expected, found = (contents(version.folder) for version in versions)
     assert found.keys() == expected.keys()
     assert any("type" in name for name in found)

@@ -88,6 +88,7 @@ class SparkEngine:
         self._shards = self.log.cluster.shuffle(
             "Ordering sessions", files, route, len(ranges), _write_shard
         )
+        self.log.session_files.update({shard.sessions: shard.size for shard in self._shards})
         for shard in self._shards:
             for table in self.driver.read(shard.sessions):
                 yield from table.to_batches()

@@ -12,7 +12,6 @@ from listing2vec.catalogue.revisions import Basis, Catalogue, Revision, Snapshot
 from listing2vec.catalogue.tables import read_rows, with_first_seen
 from listing2vec.core import columns as c
 from listing2vec.core.catalogue import aligned, rows_among
-from listing2vec.core.embeddings import Embeddings
 from listing2vec.core.errors import SettingsError
 from listing2vec.features.schemes import catalogue_columns
 from listing2vec.logs.attributes import with_even_vectors
@@ -93,10 +92,10 @@ def _with_own_file(run: Run, catalogue: Catalogue, own: Revision, table: pa.Tabl
     return catalogue.with_revision(own, rows)
 
 
-def catalogue_for(run: Run, trained: Embeddings) -> pa.Table:
+def catalogue_for(run: Run, trained_ids: list[str]) -> pa.Table:
     """Return the run's catalogue with every trained listing, and `first_seen` carried over."""
     table, file = run.catalogue(), run.journal.basis.file
-    ids = pa.array(trained.listing_ids, pa.string())
+    ids = pa.array(trained_ids, pa.string())
     lacking = aligned(table.slice(0, 0), ids.filter(rows_among(ids, table[c.LISTING_ID]) < 0))
     if file and file.kind == "whole":
         lacking = delisted(lacking, np.ones(len(lacking), bool))

@@ -15,6 +15,7 @@ from listing2vec.indexing.assembly import BuildChoices
 from listing2vec.indexing.build import build
 from listing2vec.training.loop import train as train_vectors
 from listing2vec.workflow.stages.catalogue import catalogue_for, with_first_clicks
+from listing2vec.workflow.stages.counts import FINAL_SIGNALS, TRIAL_SIGNALS
 from listing2vec.workflow.stages.excerpts import events_for
 from listing2vec.workflow.stages.state import Run
 from listing2vec.workflow.starts import FINAL_VECTORS, TRIAL_VECTORS, final_start, trial_start
@@ -47,12 +48,13 @@ def evaluate(run: Run) -> None:
         run.journal.assessment = assess(
             sessions,
             trained,
-            catalogue_for(run, trained),
+            catalogue_for(run, trained.listing_ids),
             run.settings,
             served=run.predecessor,
             seen_until=start and start.seen_until,
             as_of=run.cutoff,
             work=run.workspace.emptied("evaluation"),
+            saved_signals=run.path(TRIAL_SIGNALS),
         )
 
 
@@ -73,11 +75,12 @@ def index(run: Run) -> None:
         draft,
         trained,
         run.sessions(),
-        with_first_clicks(catalogue_for(run, trained), run),
+        with_first_clicks(catalogue_for(run, trained.listing_ids), run),
         run.settings,
         choices=assessment.choices if assessment else _inherited_choices(run),
         as_of=run.cutoff,
         device=trained.summary.device,
+        saved_signals=run.path(FINAL_SIGNALS),
     )
     trained.save(draft, FINAL_VECTORS)
     if assessment and assessment.metrics.trained_until:

@@ -13,6 +13,7 @@ from listing2vec.querying.components import Components
 from listing2vec.report import write_report
 from listing2vec.store.manifest import Manifest
 from listing2vec.workflow.stages.catalogue import store_listings_file
+from listing2vec.workflow.stages.counts import DAILY_COUNTS
 from listing2vec.workflow.stages.state import Run
 
 logger = logging.getLogger(__name__)
@@ -26,7 +27,9 @@ def gate(run: Run) -> None:
     sessions, trained = run.sessions(), Embeddings.open(run.path("trained"))
     trial = Embeddings.open(run.path("trial")) if journal.assessment else None
     retriever = Components.open(run.draft).retriever()
-    drift = predecessor and measure_drift(retriever, predecessor, sessions, run.settings)
+    drift = predecessor and measure_drift(
+        retriever, predecessor, sessions, run.settings, journal.surges
+    )
     created = datetime.now(UTC)
     manifest = Manifest(
         version=unique_name(created),
@@ -45,7 +48,7 @@ def gate(run: Run) -> None:
         retrieval=journal.retrieval,
         metrics=journal.assessment.metrics if journal.assessment else None,
         live=journal.live,
-        profile=profile_input(sessions, retriever.listings, run.cutoff),
+        profile=profile_input(sessions, retriever.listings, run.cutoff, run.path(DAILY_COUNTS)),
         raw_vectors=examine(trained, trial, sessions, retriever.listings),
         drift=drift,
         neighbours_kept=drift.kept.value if drift and drift.kept.of else None,

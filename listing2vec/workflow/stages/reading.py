@@ -13,6 +13,7 @@ from listing2vec.sessions.lines import read_session_files
 from listing2vec.training.device import choose_device
 from listing2vec.workflow.outcome import warn_if_stale
 from listing2vec.workflow.stages.catalogue import gather_catalogue
+from listing2vec.workflow.stages.counts import count_on_cluster
 from listing2vec.workflow.stages.excerpts import fetch_excerpts
 from listing2vec.workflow.stages.state import Run
 
@@ -51,6 +52,7 @@ def _read_events(run: Run) -> None:
         count_for_groups(log, gather_catalogue(run))
         if isinstance(log, ClusterLog):
             run.journal.funnel = build_sessions(log, settings, run.workspace.emptied("sessions"))
+            count_on_cluster(run, log)
             fetch_excerpts(log)
             run.journal.events = log.summary
 
