@@ -13,6 +13,7 @@ from listing2vec.core import columns as c
 from listing2vec.core.arrays import Floats, Ints
 from listing2vec.core.attributes import Kind
 from listing2vec.core.cpus import in_threads, usable_cpus
+from listing2vec.native import fitting as native
 
 _PENALTY = 3.0
 """A feature must be on a few listings before its weight leaves zero."""
@@ -20,8 +21,6 @@ _MOST_LISTINGS = 100_000
 """The regression and the vocabularies use a sample of this size, which bounds their cost."""
 _STEPS = 12
 """The steps of conjugate gradients. Twice as many predict held-out vectors no better."""
-_FEWEST_TARGETS = 16
-"""A thread takes at least this many, since each thread reads all the features."""
 
 
 def fit_content(
@@ -88,18 +87,20 @@ def _sample(rows: Ints) -> Ints:
 def _ridge(features: csr_array, targets: Floats, weights: Floats) -> Floats:
     """Solve the normal equations by preconditioned conjugate gradients.
 
-    Each thread solves its share of the targets all at once. scikit-learn's `Ridge` takes them one
-    by one, and was 2 to 19 times as slow on the public catalogues.
+    A thread solves a block of the targets all at once. scikit-learn's `Ridge` takes them one by
+    one, and was 2 to 19 times as slow on the public catalogues.
     """
-    weighted = csr_array(features.multiply(weights[:, None])).T
+    count, width = targets.shape[1], native.TARGETS
     diagonal = (features.power(2).T @ weights)[:, None] + _PENALTY
+    sparse = features.indptr.astype(np.int64), features.indices.astype(np.int32), features.data
+    weighted_targets = np.pad(targets * weights[:, None], [(0, 0), (0, -count % width)])
 
-    def solve(some_targets: Floats) -> Floats:
-        residual = weighted @ some_targets
+    def solve(first: int) -> Floats:
+        residual = features.T @ weighted_targets[:, first : first + width]
         solution, direction = np.zeros_like(residual), residual / diagonal
         energy = (residual * direction).sum(axis=0)
         for _ in range(_STEPS):
-            image = weighted @ (features @ direction) + _PENALTY * direction
+            image = native.normal_product(*sparse, weights, direction) + _PENALTY * direction
             step = energy / np.maximum((direction * image).sum(axis=0), 1e-20)
             solution += step * direction
             residual -= step * image
@@ -108,5 +109,4 @@ def _ridge(features: csr_array, targets: Floats, weights: Floats) -> Floats:
             direction = preconditioned + energy / np.maximum(earlier, 1e-20) * direction
         return np.asarray(solution, np.float32)
 
-    threads = max(1, min(usable_cpus(), targets.shape[1] // _FEWEST_TARGETS))
-    return np.hstack(list(in_threads(solve, np.array_split(targets, threads, axis=1), threads)))
+    return np.hstack(list(in_threads(solve, range(0, count, width), usable_cpus())))[:, :count]

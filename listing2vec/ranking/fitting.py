@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from listing2vec.core.arrays import Bools, Floats, Ints
+from listing2vec.native import fitting as native
 from listing2vec.ranking.network import Network
 
-_HIDDEN_UNITS = 32
 _CASES_A_STEP = 48
 FEWEST_STEPS = 500
 """A small log gets more passes, since the weights would otherwise hardly move."""
@@ -42,8 +41,9 @@ def fit_network(
     `l2` also penalises the squares of all weights, which is needed with a few hundred cases.
     `passes` is the number of times that each case is used, unless that gives too few steps.
     """
-    values, cases = examples.values, len(examples.targets)
-    sample = values[:: 1 + cases // 2000][examples.scopes[:: 1 + cases // 2000].any(axis=1)]
+    values, cases = np.ascontiguousarray(examples.values, np.float32), len(examples.targets)
+    scopes = np.ascontiguousarray(examples.scopes)
+    sample = values[:: 1 + cases // 2000][scopes[:: 1 + cases // 2000].any(axis=1)]
     means, deviations = sample.mean(axis=0, dtype=float), sample.std(axis=0, dtype=float)
     constant, deviations = deviations == 0, np.maximum(deviations, _LEAST_DEVIATION)
     means[-1], deviations[-1], constant[-1] = 0, 1, False
@@ -51,54 +51,33 @@ def fit_network(
     values /= deviations.astype(np.float32)
 
     random = np.random.default_rng(0)
-    weights = random.normal(0, len(means) ** -0.5, (len(means), 1 + _HIDDEN_UNITS))
+    weights = random.normal(0, len(means) ** -0.5, (len(means), 1 + native.HIDDEN_UNITS))
     weights[:, 0] = weights[constant] = 0
-    outputs = np.append(1, random.normal(0, 0.05, _HIDDEN_UNITS))
+    outputs = np.append(1, random.normal(0, 0.05, native.HIDDEN_UNITS))
     weights, outputs = weights.astype(np.float32), outputs.astype(np.float32)
     steps = max(fewest_steps, passes * cases // _CASES_A_STEP)
     shuffles = 1 + steps * _CASES_A_STEP // cases
     order = np.concatenate([random.permutation(cases) for _ in range(shuffles)])
     optimisers = _Adam(weights), _Adam(outputs)
-    with threadpool_limits(1, "blas"):
-        for step in range(steps):
-            batch = order[step * _CASES_A_STEP : (step + 1) * _CASES_A_STEP]
-            rate = _LEARNING_RATE * (1 - step / steps)
-            gradients = _gradients(examples, batch, weights, outputs)
-            if l2:
-                gradients[0][:] += l2 * weights
-                gradients[1][1:] += l2 * outputs[1:]
-            for optimiser, gradient in zip(optimisers, gradients, strict=True):
-                optimiser.step(gradient, rate)
-            shrink = 1 - rate * min(1, _WEIGHT_DECAY * _CASES_A_STEP / cases)
-            weights[:, 1:] *= shrink
-            outputs[1:] *= shrink
+    for step in range(steps):
+        batch = order[step * _CASES_A_STEP : (step + 1) * _CASES_A_STEP]
+        rate = _LEARNING_RATE * (1 - step / steps)
+        gradients = native.network_gradients(
+            values, scopes, examples.targets[batch], batch, weights, outputs
+        )
+        if l2:
+            gradients[0][:] += l2 * weights
+            gradients[1][1:] += l2 * outputs[1:]
+        for optimiser, gradient in zip(optimisers, gradients, strict=True):
+            optimiser.step(gradient, rate)
+        shrink = 1 - rate * min(1, _WEIGHT_DECAY * _CASES_A_STEP / cases)
+        weights[:, 1:] *= shrink
+        outputs[1:] *= shrink
 
     # Fold the standardisation into the weights, so that serving need not repeat it.
     folded = weights / deviations[:, None] * ~constant[:, None]
     folded[-1] -= means @ folded
     return Network(terms=examples.terms, weights=folded.T.tolist(), outputs=outputs[1:].tolist())
-
-
-def _gradients(
-    examples: Examples, batch: Ints, weights: Floats, outputs: Floats
-) -> tuple[Floats, Floats]:
-    """Return the gradients of a batch's mean loss, by `weights` and by `outputs`."""
-    scopes = examples.scopes[batch]
-    inputs = examples.values[batch].reshape(-1, len(weights))
-    units = inputs @ weights
-    active = units > 0
-    active[:, 0] = True  # The first unit is the linear part, which has no activation.
-    units *= active
-    scores = (units @ outputs).reshape(len(batch), 1, -1)
-
-    probabilities = np.exp(scores - scores.max(axis=2, keepdims=True)) * scopes
-    probabilities /= probabilities.sum(axis=2, keepdims=True) + np.float32(1e-30)
-    errors = probabilities.sum(axis=1)
-    errors[np.arange(len(batch)), examples.targets[batch]] -= scopes.any(axis=2).sum(axis=1)
-    errors = errors.ravel() / len(batch)
-    by_output = errors @ units
-    by_output[0] = 0
-    return (inputs.T @ (active * errors[:, None])) * outputs, by_output
 
 
 class _Adam:
