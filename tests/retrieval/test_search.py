@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from annoy import AnnoyIndex
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -148,3 +149,30 @@ def test_an_index_that_answers_wrongly_is_refused(tmp_path):
     index = AnnoyTrees.build(tmp_path, unit(rng.normal(size=(200, 8))), trees=2, threads=1)
     with pytest.raises(Listing2VecError, match="Reinstall annoy"):
         calibrate(index, RecallProbe.of(unit(rng.normal(size=(200, 8)))), 0.98)
+
+
+@pytest.mark.parametrize(("size", "copies"), [(2, 1), (10, 1), (11, 1), (300, 1), (3, 100)])
+def test_annoy_finds_every_listing_in_the_file(tmp_path, size, copies):
+    vectors = unit(np.random.default_rng(0).normal(size=(size, 8))).repeat(copies, axis=0)
+    AnnoyTrees.build(tmp_path, vectors, trees=3, threads=2)
+    annoy = AnnoyIndex(8, "angular")
+    annoy.load(str(tmp_path / "index.ann"))
+    assert annoy.get_n_items() == len(vectors)
+    assert annoy.get_item_vector(1) == vectors[1].tolist()
+    rows, distances = annoy.get_nns_by_item(1, len(vectors), 10**6, include_distances=True)
+    assert sorted(rows) == list(range(len(vectors)))
+    assert distances == pytest.approx(np.linalg.norm(vectors[rows] - vectors[1], axis=1), abs=1e-3)
+
+
+def test_the_trees_lead_to_neighbours_as_well_as_annoy_s_own(tmp_path):
+    vectors = unit(np.random.default_rng(0).normal(size=(3000, 16)))
+    ours, annoy = AnnoyTrees.build(tmp_path, vectors, trees=8, threads=2), AnnoyIndex(16, "angular")
+    for row, vector in enumerate(vectors.tolist()):
+        annoy.add_item(row, vector)
+    annoy.build(8, n_jobs=1)
+    (tmp_path / "own").mkdir()
+    annoy.save(str(tmp_path / "own" / "index.ann"))
+    own, probe = AnnoyTrees(tmp_path / "own", 16, 200), RecallProbe.of(vectors)
+    ours.search_k = 200
+    assert ours.max_search_k == own.max_search_k
+    assert probe.recalls(own).mean() - 0.02 < probe.recalls(ours).mean() < 0.9
