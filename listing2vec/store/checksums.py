@@ -29,11 +29,15 @@ class NewerFormat(StoreError):
 def sealed(folder: Path, manifest: Manifest) -> Manifest:
     """Return the manifest in this release's format, with the size and checksum of every file."""
     paths = {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*"))}
-    files = {
-        name: StoredFile(size=path.stat().st_size, sha256=_sha256(path))
-        for name, path in paths.items()
-        if path.is_file() and name not in (MANIFEST_FILE, SEAL_FILE)
-    }
+    names = [
+        n for n, path in paths.items() if path.is_file() and n not in (MANIFEST_FILE, SEAL_FILE)
+    ]
+
+    def describe(name: str) -> StoredFile:
+        return StoredFile(size=paths[name].stat().st_size, sha256=_sha256(paths[name]))
+
+    with ThreadPoolExecutor() as pool:
+        files = dict(zip(names, pool.map(describe, names), strict=True))
     return manifest.model_copy(update={"files": files, "format_version": FORMAT_VERSION})
 
 

@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import BaseFileLock, FileLock
@@ -69,9 +69,7 @@ class LocalBackend:
             draft.mkdir()
             for name in manifest.files:
                 (draft / name).parent.mkdir(parents=True, exist_ok=True)
-                # `copy` would keep the mode 0600 of Annoy's file, which a server's user could not
-                # read.
-                shutil.copyfile(folder / name, draft / name)
+                self._place(folder / name, draft / name)
             for name, data in manifest_files(manifest).items():
                 (draft / name).write_bytes(data)
             for path in [*draft.rglob("*"), draft]:
@@ -79,6 +77,14 @@ class LocalBackend:
             self._versions.mkdir(exist_ok=True)
             draft.rename(self._versions / manifest.version)
             sync(self._versions)
+
+    def _place(self, source: Path, target: Path) -> None:
+        """Copy a file. One from a run's folder in the store is linked, as none is rewritten."""
+        if source.is_relative_to(self.home / ".run"):
+            with suppress(OSError):  # Some file systems have no hard links.
+                return target.hardlink_to(source)
+        shutil.copyfile(source, target)
+        return None
 
     def open_version(self, manifest: Manifest) -> Path:
         folder = self._versions / manifest.version
