@@ -1,5 +1,6 @@
 """What a model is compared with: cosine alone, co-visit counts, popularity, and content alone."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,12 +8,14 @@ from scipy.sparse import csr_array
 
 from listing2vec.content.regression import feature_matrix
 from listing2vec.core.arrays import Ints
+from listing2vec.core.cpus import in_threads, usable_cpus
 from listing2vec.core.quality import RankerName
 from listing2vec.indexing.assembly import simple_score
 from listing2vec.indexing.signals import Signals
 from listing2vec.querying.components import Components
 from listing2vec.querying.retriever import Retriever
 from listing2vec.ranking.features import ACTIVITY, STATS
+from listing2vec.ranking.reranker import blocks
 from listing2vec.retrieval.blend import Blend
 from listing2vec.retrieval.eligible import Eligible
 from listing2vec.retrieval.exact import RankedLists, VectorQueries, largest
@@ -23,7 +26,9 @@ COUNTING: dict[RankerName, Blend] = {
     "popularity": Blend(cosine=0, listing={"popularity": 1}),
 }
 """The baselines that use no vectors. They have many ties, which do not count against them."""
-_CELLS = 1 << 21
+_QUERIES_AT_ONCE = 32
+_MOST_THREADS = 4
+"""Each thread holds its queries' scores for all listings."""
 _TIE_BREAK = np.float32(1e-4)
 
 
@@ -64,20 +69,25 @@ class ContentAlone:
         """Return, for each row, the `k` other listings whose attributes are most like its own."""
         found = RankedLists.nothing(len(rows), k)
         markets = self._listings.markets[rows] if same_market else np.full(len(rows), -1)
-        for market in np.unique(markets).tolist():
-            queries = np.flatnonzero(markets == market)
-            others = Eligible(self._listings, market).rows()
-            if not len(others):
-                continue
-            features = csr_array(self._features[others])
+
+        def batches() -> Iterator[tuple[Ints, Ints, csr_array]]:
+            for market in np.unique(markets).tolist():
+                queries = np.flatnonzero(markets == market)
+                if len(others := Eligible(self._listings, market).rows()):
+                    features = csr_array(self._features[others])
+                    for block in blocks(len(queries), _QUERIES_AT_ONCE):
+                        yield queries[block], others, features
+
+        def answer(batch: tuple[Ints, Ints, csr_array]) -> None:
+            queries, others, features = batch
             # Tiny random offsets break ties, since partitioning many equal scores is slow.
             offsets = np.random.default_rng(0).random(len(others), np.float32) * _TIE_BREAK
-            for block in np.array_split(queries, 1 + len(queries) * max(features.shape) // _CELLS):
-                products = features @ self._features[rows[block]].toarray().T
-                scores = np.add(products.T, offsets, order="C")
-                scores[others == rows[block, None]] = -np.inf
-                best = largest(scores, min(k, len(others)))
-                found.put(
-                    block, RankedLists(others[best], np.take_along_axis(scores, best, 1)).best(k)
-                )
+            products = features @ self._features[rows[queries]].T.toarray(order="C")
+            scores = np.add(products.T, offsets, order="C")
+            scores[others == rows[queries, None]] = -np.inf
+            best = largest(scores, min(k, len(others)))
+            lists = RankedLists(others[best], np.take_along_axis(scores, best, 1))
+            found.put(queries, lists.best(k))
+
+        list(in_threads(answer, batches(), min(usable_cpus(), _MOST_THREADS)))
         return found

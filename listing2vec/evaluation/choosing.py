@@ -22,6 +22,8 @@ logger = logging.getLogger(__name__)
 _FITTING_CASES = 30_000
 _CHOOSING_CASES = 3000
 _NEW_LISTING_CASES = 1000
+_SCORES_ACROSS_MARKETS = 1e9
+"""A search across markets may score every listing, so a large catalogue asks it of fewer cases."""
 
 
 def choose_vectors(trial: Trial, held: HeldOut) -> tuple[BuildChoices, Components]:
@@ -37,15 +39,12 @@ def choose_vectors(trial: Trial, held: HeldOut) -> tuple[BuildChoices, Component
     def ndcg(model: Components) -> Floats:
         return Answers.to(cases, model.retriever().by_cosine(), k, True).ndcg
 
-    # Only one of the two models is in memory at a time, and the likelier winner comes last.
     by_rule = default.model_copy(update={"content_vectors": False})
-    of_rule = ndcg(assemble(trial.inputs, by_rule))
-    model = assemble(trial.inputs, default)
-    if estimate(of_rule - ndcg(model), cases.visitors).low <= 0:
-        return default, model
+    with_rule, with_content = assemble(trial.inputs, by_rule), assemble(trial.inputs, default)
+    if estimate(ndcg(with_rule) - ndcg(with_content), cases.visitors).low <= 0:
+        return default, with_content
     logger.info("New listings get their vectors by the paper's rule, which predicts better here.")
-    del model
-    return by_rule, assemble(trial.inputs, by_rule)
+    return by_rule, with_rule
 
 
 def choose_ranking(
@@ -81,7 +80,7 @@ def choose_ranking(
         return unranked
     ranked = replace(simple, ranker=fitted.ranker, ranked_table=fitted.table)
     k = trial.settings.evaluation.k
-    if sum((_ndcg(ranked, one, k) - _ndcg(blended, one, k)).sum() for one in judged) <= 0:
+    if sum(_total_ndcg(ranked, one, k) - _total_ndcg(blended, one, k) for one in judged) <= 0:
         logger.info("The simple score ranks, as it did better than the learned ranker.")
         return unranked
     return choices.model_copy(update={"ranker": ranked.ranker}), ranked
@@ -119,7 +118,9 @@ def _cases_of_hidden_listings(trial: Trial, held: HeldOut) -> Cases | None:
     return cases.where(np.flatnonzero(touching)[:_NEW_LISTING_CASES]) or None
 
 
-def _ndcg(model: Components, cases: Cases, k: int) -> Floats:
-    """Return each case's NDCG within the market plus its NDCG across markets."""
-    retriever = model.retriever()
-    return np.add(*(Answers.to(cases, retriever, k, scope).ndcg for scope in (True, False)))
+def _total_ndcg(model: Components, cases: Cases, k: int) -> float:
+    """Return the sum of the cases' NDCG within the market and of their NDCG across markets."""
+    retriever, affordable = model.retriever(), int(_SCORES_ACROSS_MARKETS / len(model.listings))
+    across = cases.where(slice(affordable))
+    parts = Answers.to(cases, retriever, k, True), Answers.to(across, retriever, k, False)
+    return sum(float(answers.ndcg.sum()) for answers in parts)

@@ -14,6 +14,7 @@ import pyarrow as pa
 from listing2vec.core.cases import Cases
 from listing2vec.core.embeddings import Embeddings
 from listing2vec.core.errors import InputError
+from listing2vec.core.memory import release_memory
 from listing2vec.core.progress import progress
 from listing2vec.core.quality import Evaluation, Gain, MarketScope, RankerName, Score, Task
 from listing2vec.core.record import Record
@@ -74,6 +75,8 @@ def evaluate(
     if training is None:
         raise InputError("Too few sessions to hold any out. Use more, or raise evaluation.holdout.")
     trial = Trial.of(trained, training, sessions, catalogue, settings, as_of, saved_signals)
+    del trained, catalogue  # The trial has its own copies, and they can take gigabytes.
+    release_memory()
     held = HeldOut.after(training, sessions)
     held = held.later_than(seen_until) if seen_until else held
     affordable = max(_FEWEST_CASES, int(_SCORES_A_TASK / len(trial.hidden)))

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Bools, Floats, Ints, Ragged
+from listing2vec.core.cpus import in_threads, usable_cpus
 from listing2vec.core.live_quality import LiveScore, LiveSummary, LiveTask
 from listing2vec.core.settings import Settings
 from listing2vec.evaluation.metrics import estimate
@@ -146,15 +147,18 @@ def fit_live_rankers(
         "rank_without_state": (ranking, np.reciprocal),
         "recommend": (recommending, lambda ranks: (ranks <= k).astype(np.float64)),
     }
-    networks, scores = {}, []
-    for task, (found, measure) in tasks.items():
+
+    def judge_and_fit(task: LiveTask) -> tuple[LiveScore | None, Network | None]:
+        found, measure = tasks[task]
         if sum(case.chosen.any() for case in found.cases) < FEWEST_CASES:
-            continue
+            return None, None
         training = _Training(task, found)
-        if score := _judged(training, found, measure):
-            scores.append(score)
-            if score.kept:
-                networks[task] = training.fit()
+        score = _judged(training, found, measure)
+        return score, training.fit() if score and score.kept else None
+
+    results = list(in_threads(judge_and_fit, tasks, usable_cpus()))
+    scores = [score for score, _ in results if score]
+    networks = {task: one for task, (_, one) in zip(tasks, results, strict=True) if one}
     since = time_at(int(log.times[0]))
     summary = LiveSummary(events=len(log.events), since=since, lists=len(lists), scores=scores)
     return Fitted(LiveRankers(attributes=attributes, **networks), summary)

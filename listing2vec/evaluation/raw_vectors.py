@@ -12,7 +12,8 @@ from listing2vec.core.embeddings import Embeddings
 from listing2vec.core.profile import RawVectors, Share
 from listing2vec.core.sessions import Sessions
 from listing2vec.evaluation.metrics import estimate
-from listing2vec.retrieval.exact import Scan, VectorQueries
+from listing2vec.native import nearest
+from listing2vec.retrieval.exact import RankedLists
 from listing2vec.retrieval.listings import Listings
 
 _SESSIONS = 5000
@@ -78,5 +79,5 @@ def _still_near(trained: Embeddings, trial: Embeddings, clicks: Ints) -> Share:
 
 def _nearest(vectors: Floats, rows: Ints, k: int) -> Ints:
     vectors = unit(vectors)
-    scan = Scan(vectors, np.zeros(len(vectors), np.float32), np.arange(len(vectors)))
-    return scan.best(VectorQueries.barring(vectors[rows], rows), k).rows
+    found, scores = nearest.nearest_rows(vectors, np.arange(len(vectors)), vectors[rows], k + 1)
+    return RankedLists(found, scores).best(k, found != rows[:, None]).rows

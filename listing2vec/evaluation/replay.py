@@ -79,10 +79,15 @@ class RecentLog:
 
 def latest_events(database: Database, log: EventLog, most: int) -> RecentLog:
     """Return the latest events of the 14 days before the log's cut-off."""
-    start = log.cutoff - timedelta(microseconds=native.KEPT)
+    events = f"FROM {parquet_scan(log.folder)} WHERE {c.TIMESTAMP} BETWEEN $start AND $end"
+    start = log.cutoff - timedelta(microseconds=native.KEPT - 1)
+    period = {"start": start, "end": log.cutoff, "most": most}
+    # The times alone show where the latest events begin, so that no earlier row is read whole.
+    times = f"SELECT {c.TIMESTAMP} {events} ORDER BY {c.TIMESTAMP} DESC LIMIT $most"
+    earliest = database.sql(f"SELECT min({c.TIMESTAMP}) FROM ({times})", params=period)
+    period["start"] = earliest.to_arrow_table()[0][0].as_py() or start
     latest = f"""
-        SELECT {", ".join(EVENT_SCHEMA.names)} FROM {parquet_scan(log.folder)}
-        WHERE {c.TIMESTAMP} > $start AND {c.TIMESTAMP} <= $end
+        SELECT {", ".join(EVENT_SCHEMA.names)} {events}
         ORDER BY {c.TIMESTAMP} DESC, {c.ARRIVAL} DESC, {c.EVENT} LIMIT $most
     """
     size = f"1 + coalesce(len({c.IMPRESSIONS}), 0) / {_LISTINGS_AN_EVENT}"
@@ -90,8 +95,7 @@ def latest_events(database: Database, log: EventLog, most: int) -> RecentLog:
         FROM ({latest}) QUALIFY sum({size}) OVER (ORDER BY {c.TIMESTAMP} DESC) <= $most
         ORDER BY {IN_ORDER}
     """
-    table = database.sql(query, params={"start": start, "end": log.cutoff, "most": most})
-    return RecentLog(table.to_arrow_table())
+    return RecentLog(database.sql(query, params=period).to_arrow_table())
 
 
 def rank_requests(

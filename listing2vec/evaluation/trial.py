@@ -133,15 +133,18 @@ def _as_known_then(catalogue: pa.Table, session_ids: list[str], training_counts:
         return catalogue
     rows = rows_among(catalogue[c.LISTING_ID], session_ids)
     later = (rows >= 0) & (training_counts[rows] == 0)
-    return catalogue.filter(~later | catalogue[c.IN_CATALOGUE].is_valid().to_numpy(False))
+    known = ~later | catalogue[c.IN_CATALOGUE].is_valid().to_numpy(False)
+    return catalogue if known.all() else catalogue.filter(known)
 
 
 def _to_hide(trained_ids: list[str], catalogue: pa.Table, settings: Settings) -> list[str]:
     """Return a sample of the trained listings that have at least one attribute."""
-    table = aligned(catalogue, trained_ids)
-    names = [name for name in settings.listings.kinds if name in table.column_names]
-    described = np.any([table[name].is_valid().to_numpy(False) for name in names], axis=0)
+    names = [name for name in settings.listings.kinds if name in catalogue.column_names]
+    known = np.zeros(len(catalogue) + 1, bool)  # The last stands for row -1.
+    for name in names:
+        known[:-1] |= catalogue[name].is_valid().to_numpy(False)
+    described = known[rows_among(trained_ids, catalogue[c.LISTING_ID])]
     if described.sum() < _FEWEST_TO_HIDE_FROM:
         return []
-    drawn = np.random.default_rng(0).random(len(table)) < _HIDDEN_SHARE
-    return list(table[c.LISTING_ID].filter(described & drawn).to_pylist())
+    drawn = np.random.default_rng(0).random(len(trained_ids)) < _HIDDEN_SHARE
+    return [trained_ids[position] for position in np.flatnonzero(described & drawn).tolist()]

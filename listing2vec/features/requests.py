@@ -47,7 +47,11 @@ class RequestReader:
     users: Users
 
     def read(self, database: Database, events: EventLog) -> Requests:
-        query = f"FROM {parquet_scan(events.folder)} WHERE {is_request(events)}"
+        # Result lists are most of a log's bytes, and types do not need them.
+        query = f"""
+            SELECT * REPLACE (NULL::VARCHAR[] AS {c.IMPRESSIONS})
+            FROM {parquet_scan(events.folder)} WHERE {is_request(events)}
+        """
         parts = map(self._of, by_guests(database, query))
         return Requests(*map(np.concatenate, zip(*parts, strict=True)))
 

@@ -115,7 +115,7 @@ class VersionInputs:
     """The version's row for each of the sessions' rows, or -1 where it has none."""
     trained_rows: Ints
     smoothed: Floats
-    """Unit vectors of the trained rows, and zero for the others."""
+    """Unit vectors of the trained rows. The other rows mean nothing, and `assemble` fills them."""
     signals: Signals
     content: ContentModel | None
 
@@ -172,10 +172,10 @@ def assemble(inputs: VersionInputs, choices: BuildChoices) -> Components:
     trained, signals, described = inputs.trained_rows, inputs.signals, inputs.described
     content_vectors = choices.content_vectors and described is not None
     untrained = np.setdiff1d(np.arange(len(inputs.table)), trained, assume_unique=True)
-    vectors = inputs.smoothed.copy()
+    vectors = inputs.smoothed
     if described and content_vectors:
         clicks = np.maximum(signals.clicks, 1, dtype=np.float32)[:, None]
-        vectors *= clicks / _CLICKS_TO_HALFWAY
+        vectors = vectors * (clicks / _CLICKS_TO_HALFWAY)
         vectors += predicted_vectors(described.predicted)
         unit(vectors, out=vectors)
     profiles = {

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from listing2vec.core import columns as c
 from listing2vec.core.embeddings import Embeddings
+from listing2vec.core.memory import release_memory
 from listing2vec.core.sessions import Sessions
 from listing2vec.core.settings import Settings
 from listing2vec.indexing.assembly import BuildChoices, VersionInputs, assemble
@@ -42,8 +43,10 @@ def build(
     )
     clicked = pa.table({c.LISTING_ID: sessions.listing_ids, c.CLICKS: sessions.counts()})
     pq.write_table(clicked.filter(inputs.rows < 0), folder / TOO_RARE_FILE)
+    del trained, sessions, catalogue, clicked  # They can take gigabytes, and so can `inputs`.
+    release_memory()
     components, as_of = assemble(inputs, choices), inputs.as_of
-    del inputs  # It holds several arrays of the catalogue's size.
+    del inputs
     return write_version(folder, _with_a_fitting_ranker(components), settings, as_of, device)
 
 

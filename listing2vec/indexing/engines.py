@@ -1,13 +1,16 @@
 """Building the index of a large catalogue, and choosing how widely it searches by its recall."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from listing2vec.core.arrays import Floats, Ints
+from listing2vec.core.cpus import in_threads, usable_cpus
 from listing2vec.core.errors import Listing2VecError
 from listing2vec.core.settings.quality import RetrievalSettings
 from listing2vec.native import nearest
@@ -69,7 +72,9 @@ class RecallProbe:
         """Take a sample of the rows in `queries`, or of all rows."""
         k, every_row = min(_RECALL_AT, len(vectors) - 1), np.arange(len(vectors))
         rows = _sample(every_row if queries is None else queries)
-        _, cosines = nearest.nearest_rows(vectors, every_row, vectors[rows], k + 1)
+        cosines = _in_parts(
+            lambda some: nearest.nearest_rows(vectors, every_row, some, k + 1)[1], vectors[rows]
+        )
         return cls(vectors, rows, k, cosines[:, k:] - 1e-6)
 
     def recalls(self, index: Index) -> Floats:
@@ -77,7 +82,7 @@ class RecallProbe:
         if self.k == 0:
             return np.ones(len(self.rows))
         queries = self.vectors[self.rows]
-        found = index.nearest(queries, self.k + 1).rows
+        found = _in_parts(lambda some: index.nearest(some, self.k + 1).rows, queries)
         close = np.matvec(self.vectors[found], queries) >= self.floors
         hits = (close & (found >= 0) & (found != self.rows[:, None])).sum(axis=1)
         return np.asarray(hits.clip(max=self.k) / self.k)
@@ -131,6 +136,12 @@ def calibrate_served(components: Components, target: float) -> tuple[Components,
         if _reaches(lowest, target) or search_k >= index.max_search_k:
             return components, float(lowest.mean())
         search_k = _raised(search_k, index, lowest.mean(), target)
+
+
+def _in_parts(search: Callable[[Floats], NDArray[Any]], queries: Floats) -> NDArray[Any]:
+    """Search for a part of the queries on each core."""
+    threads = min(usable_cpus(), len(queries))
+    return np.concatenate(list(in_threads(search, np.array_split(queries, threads), threads)))
 
 
 def _sample(rows: Ints) -> Ints:

@@ -1,6 +1,6 @@
 """Approximate search by cosine: listings are clustered, and a query scans its nearest clusters.
 
-FAISS builds and stores the index, an `IndexIVFFlat` whose inverted lists are the clusters. Its own
+FAISS clusters and stores the index, an `IndexIVFFlat` whose inverted lists are the clusters. Its
 search takes one query at a time, so the lists are scanned by `native.nearest`, which scores each
 list for all of a batch's queries at once and finds the same listings.
 """
@@ -11,8 +11,10 @@ from typing import Any, Self, cast
 
 import faiss
 import numpy as np
+from faiss.contrib.ivf_tools import add_preassigned
 
 from listing2vec.core.arrays import Floats, Ints
+from listing2vec.core.cpus import in_threads
 from listing2vec.core.progress import progress
 from listing2vec.native import nearest
 from listing2vec.retrieval.exact import RankedLists
@@ -23,6 +25,7 @@ _ROWS_A_VISIT = 6
 """Visiting a row through the index is charged as this many rows of an exact scan. That is more
 than it takes, so that the exact scan is chosen wherever the two are close."""
 _TRAINING_ROWS_A_LIST = 32
+_ADDED_AT_ONCE = 2048
 _MOST_COPIES = 256
 """At most this many listings with identical vectors are indexed, as more would make one huge
 list. If a filter passes none of them, an exact scan finds the others."""
@@ -53,8 +56,16 @@ class InvertedLists:
         with progress("Inverted lists", len(rows)) as step:
             sample = np.random.default_rng(0).permutation(rows)[: _TRAINING_ROWS_A_LIST * lists]
             index.train(vectors[np.sort(sample)])
-            for block in np.array_split(rows, 1 + len(rows) // 100_000):
-                index.add_with_ids(vectors[block], block.astype(np.int64))
+            centroids, every_list = index.quantizer.reconstruct_n(0, lists), np.arange(lists)
+
+            def nearest_list(block: Ints) -> Ints:
+                found, _ = nearest.nearest_rows(centroids, every_list, vectors[block], 1)
+                return found.ravel().astype(np.int64)
+
+            blocks = np.array_split(rows.astype(np.int64), 1 + len(rows) // _ADDED_AT_ONCE)
+            faiss.omp_set_num_threads(1)  # Its idle threads would spin beside those that search.
+            for block, found in zip(blocks, in_threads(nearest_list, blocks, threads), strict=True):
+                add_preassigned(index, vectors[block], found, block)
                 step.advance(len(block))
             faiss.write_index(index, str(folder / INDEX_FILE))
         return cls(folder, search_k=1)

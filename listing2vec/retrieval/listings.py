@@ -304,8 +304,10 @@ def joined(catalogue: pa.Table, listing_ids: list[str] | pa.Array) -> pa.Table:
         catalogue = catalogue.append_column(c.IN_CATALOGUE, pa.repeat(True, len(catalogue)))
     lacking = ids.filter(rows_among(ids, catalogue[c.LISTING_ID]) < 0)
     table = pa.concat_tables([catalogue, aligned(catalogue.slice(0, 0), lacking)])
-    keys = [(name, "ascending") for name in (c.MARKET, c.LISTING_TYPE, c.PRICE, c.LISTING_ID)]
-    return table.sort_by(keys).combine_chunks()
+    # Arrow sorts a table of one chunk several times as fast as one of many.
+    keys = table.select([c.MARKET, c.LISTING_TYPE, c.PRICE, c.LISTING_ID]).combine_chunks()
+    order = pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names])
+    return table.take(order).combine_chunks()
 
 
 def _id_column(ids: pa.Array, lookup: NDArray[np.uint64] | None = None) -> native.IdColumn:

@@ -22,6 +22,8 @@ ALWAYS_SCANNED = 4000
 """So few rows are scanned in less time than a call to an index takes."""
 _MARKET_SCANNED = 20_000
 """An index does not know markets, and can miss a market's nearest, so those are scanned longer."""
+_COST_MARGIN = 4
+"""An index's cost is overstated by about this much, which allows for a market's filter."""
 
 _NONE = np.empty(0, np.int32)
 
@@ -59,6 +61,7 @@ class Search:
         """Return the best `k` eligible listings for each query, in at most `k` columns."""
         # A batch's scan is one matrix product, so it beats an index on more rows than one query's.
         cost = self.index.cost if self.index and len(queries) > 1 else 0
+        cost /= _COST_MARGIN if eligible.market < 0 else 1
         if not self._scans(eligible, max(self.scan_limit, cost)):
             return self._by_index(queries, eligible, k)
         return self._exact(queries, eligible.rows(), self.prior, k)

@@ -12,9 +12,8 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-import pyarrow as pa
-
 from listing2vec.core.errors import DamagedCatalogue, DamagedVersion, Listing2VecError, StaleSinks
+from listing2vec.core.memory import release_memory
 from listing2vec.core.progress import progress
 from listing2vec.core.settings import Settings
 from listing2vec.model import Model
@@ -91,7 +90,7 @@ def _perform(stage: Stage, state: Run) -> None:
     title = f"Stage {STAGES.index(stage) + 1} of {len(STAGES)}: {name}"
     with progress(title), _disk_faults_named(name, state.workspace.folder):
         stage(state)
-        pa.default_memory_pool().release_unused()  # Arrow would keep it, out of NumPy's reach.
+        release_memory()
         seconds = state.journal.timings[name] = round(time.monotonic() - started, 3)
         # After the last stage the store is the record, and a full disk must not fail the run.
         if stage is not STAGES[-1]:

@@ -92,7 +92,7 @@ def _with_own_file(run: Run, catalogue: Catalogue, own: Revision, table: pa.Tabl
     return catalogue.with_revision(own, rows)
 
 
-def catalogue_for(run: Run, trained_ids: list[str]) -> pa.Table:
+def catalogue_for(run: Run, trained_ids: list[str] | pa.Array) -> pa.Table:
     """Return the run's catalogue with every trained listing, and `first_seen` carried over."""
     table, file = run.catalogue(), run.journal.basis.file
     ids = pa.array(trained_ids, pa.string())
@@ -115,7 +115,8 @@ def with_first_clicks(table: pa.Table, run: Run) -> pa.Table:
             SELECT {c.LISTING_ID}, min({c.TIMESTAMP}) AS {c.FIRST_SEEN}
             FROM {parquet_scan(events.folder)} WHERE {c.LISTING_ID} IS NOT NULL GROUP BY ALL
         """).to_arrow_table()
-    return with_first_seen(table, aligned(first, run.sessions().listing_ids))
+    clicked = rows_among(first[c.LISTING_ID], run.sessions().listing_ids) >= 0
+    return with_first_seen(table, first.filter(clicked))
 
 
 def store_listings_file(run: Run, *, only_as_history: bool = False) -> None:

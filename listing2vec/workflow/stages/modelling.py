@@ -3,6 +3,8 @@
 import logging
 from dataclasses import replace
 
+import pyarrow as pa
+
 from listing2vec.core import columns as c
 from listing2vec.core.catalogue import aligned, codes
 from listing2vec.core.embeddings import Embeddings
@@ -44,14 +46,16 @@ def evaluate(run: Run) -> None:
     sessions = run.sessions()
     if part := _training_part(run, sessions):
         start = trial_start(run.predecessor, sessions, part, run.settings.train)
-        trained = Embeddings.open(run.path("trial"))
+        seen_until = start and start.seen_until
+        del start
+        # The vectors and the catalogue are given no names here, so that `assess` can free them.
         run.journal.assessment = assess(
             sessions,
-            trained,
-            catalogue_for(run, trained.listing_ids),
+            Embeddings.open(run.path("trial")),
+            catalogue_for(run, Embeddings.open(run.path("trial")).listing_ids),
             run.settings,
             served=run.predecessor,
-            seen_until=start and start.seen_until,
+            seen_until=seen_until,
             as_of=run.cutoff,
             work=run.workspace.emptied("evaluation"),
             saved_signals=run.path(TRIAL_SIGNALS),
@@ -69,22 +73,24 @@ def train(run: Run) -> None:
 
 def index(run: Run) -> None:
     """Write the version's files, including the vectors that the next night continues from."""
-    trained, assessment = Embeddings.open(run.path("trained")), run.journal.assessment
-    draft = run.workspace.emptied(run.draft.name)
+    assessment, draft = run.journal.assessment, run.workspace.emptied(run.draft.name)
+    if assessment and assessment.metrics.trained_until:
+        Embeddings.open(run.path("trial")).save(draft, TRIAL_VECTORS)
+    trained = Embeddings.open(run.path("trained"))
+    trained.save(draft, FINAL_VECTORS)
+    ids, device = pa.array(trained.listing_ids, pa.string()), trained.summary.device
+    del trained  # `build` opens its own, which it frees as soon as it can.
     run.journal.retrieval = build(
         draft,
-        trained,
+        Embeddings.open(run.path("trained")),
         run.sessions(),
-        with_first_clicks(catalogue_for(run, trained.listing_ids), run),
+        with_first_clicks(catalogue_for(run, ids), run),
         run.settings,
         choices=assessment.choices if assessment else _inherited_choices(run),
         as_of=run.cutoff,
-        device=trained.summary.device,
+        device=device,
         saved_signals=run.path(FINAL_SIGNALS),
     )
-    trained.save(draft, FINAL_VECTORS)
-    if assessment and assessment.metrics.trained_until:
-        Embeddings.open(run.path("trial")).save(draft, TRIAL_VECTORS)
 
 
 def types(run: Run) -> None:
@@ -118,7 +124,8 @@ def _training_part(run: Run, sessions: Sessions) -> Sessions | None:
 
 
 def _train(run: Run, sessions: Sessions, name: str, start: Embeddings | None) -> None:
-    markets = codes(aligned(run.catalogue(), sessions.listing_ids)[c.MARKET])
+    listed = run.catalogue(c.LISTING_ID, c.MARKET)
+    markets = codes(aligned(listed, sessions.listing_ids)[c.MARKET])
     if start and (groups := Groups(run.catalogue())):
         # Another variant stands for a group once the earlier one is sold out.
         start = replace(start, listing_ids=groups.representatives(start.listing_ids).to_pylist())

@@ -52,5 +52,7 @@ class Run:
     def sessions(self) -> Sessions:
         return Sessions.open(self.path("sessions"))
 
-    def catalogue(self) -> pa.Table:
-        return pq.read_table(self.path("catalogue.parquet"), partitioning=None)
+    def catalogue(self, *columns: str) -> pa.Table:
+        """Read these columns of the run's catalogue, or all of them."""
+        path = self.path("catalogue.parquet")
+        return pq.read_table(path, columns=list(columns) or None, partitioning=None)
