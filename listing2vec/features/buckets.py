@@ -12,10 +12,11 @@ from listing2vec.core.arrays import Bools, Floats, Ints, unit
 from listing2vec.core.record import Record
 from listing2vec.logs.numbers import to_booleans
 from listing2vec.logs.texts import Column, to_labels
+from listing2vec.native import histories as native
 
 MISSING = 0
 NO_TYPE = -1
-_BUCKET_BITS = 32
+_BUCKET_BITS = native.BUCKET_BITS
 _OF_NO_TYPE = (1 << _BUCKET_BITS) - 1
 """A bucket that no type has."""
 
@@ -90,15 +91,7 @@ class TypeTree:
 
     def finest(self, buckets: Sequence[Ints]) -> Ints:
         """The finest type that fits each example."""
-        keys = np.append(self.keys, np.iinfo(np.int64).max)
-        types = np.zeros(len(buckets[0]), np.int64)
-        descending = np.ones(len(types), bool)
-        for column in buckets:
-            wanted = (types << _BUCKET_BITS) + column
-            place = np.searchsorted(keys, wanted)
-            descending &= keys[place] == wanted
-            types = np.where(descending, place + 1, types)
-        return types
+        return native.finest_types(self.keys, buckets)
 
     def classify(self, buckets: Sequence[Ints]) -> Ints:
         """As `finest`, but an example without any attribute has `NO_TYPE`."""

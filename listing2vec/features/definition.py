@@ -1,5 +1,6 @@
 """The eight features, defined once for the export and for online calls."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Self
@@ -73,12 +74,8 @@ class Questions:
 
     moments: Moments
     candidates: Ragged
-    profiles: pa.Table
-
-    def take(self, places: Ints) -> Self:
-        moments = Moments(self.moments.guests[places], self.moments.times[places])
-        profiles = self.profiles.take(places) if self.profiles.num_columns else self.profiles
-        return type(self)(moments, self.candidates.take(places), profiles)
+    profile: Mapping[str, Ints]
+    """The guests' buckets, as `Scheme.profile_buckets` gives them."""
 
 
 @dataclass(frozen=True)
@@ -116,10 +113,11 @@ class Features:
         if (types := self.types) is None:
             return np.nan, Cause.NO_TYPE_EMBEDDINGS
         listings = types.listing_types[candidates.values]
-        if len(bookings.times) or questions.profiles.num_columns:
-            earlier = questions.moments.earlier(bookings)
-            past = types.scheme.past(earlier, rows[bookings.listings], types.measures)
-            buckets = types.scheme.user_buckets(past, questions.profiles, len(candidates))
+        past = {}
+        if len(bookings.times):
+            past = types.scheme.past(questions.moments, bookings, rows, types.measures)
+        if past or questions.profile:
+            buckets = types.scheme.user_buckets(past, questions.profile, len(candidates))
             users = types.user_tree.classify(buckets).repeat(candidates.lengths)
             cosines = _dots(types.user_vectors, users, types.listing_vectors, listings)
         else:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from pydantic_core import to_json
 
 from listing2vec.core import columns as c
-from listing2vec.core.arrays import Ragged
+from listing2vec.core.arrays import Ints, Ragged
 from listing2vec.core.errors import InputError
 from listing2vec.core.events import EVENT_SCHEMA
 from listing2vec.core.settings.logs import EventSettings
@@ -22,6 +22,7 @@ from listing2vec.features.activity import KINDS, NO_SEQUENCE, EventArrays, event
 from listing2vec.features.definition import FEATURES, Cause, Features, Questions, Values
 from listing2vec.features.histories import Histories, Moments
 from listing2vec.features.plain import NotPlain, plain_column, plain_ids, plain_time
+from listing2vec.features.type_space import TypeSpace
 from listing2vec.logs.batches import located
 from listing2vec.logs.cleaning import converted, event_keys, types_by_key
 from listing2vec.logs.names import bind, likely_event_column
@@ -37,7 +38,9 @@ Time = datetime | str | float
 
 _EVENT_ORDER = (c.TIMESTAMP, c.SEQUENCE, c.ARRIVAL)
 _SETTING_NAMES = frozenset(EventSettings.model_fields)
-_NO_PROFILE = pa.table({})
+_VALUES_REMEMBERED = 4096
+_LONGEST_REMEMBERED = 100
+_SCALARS = (bool, int, float, NoneType)
 _AN_EVENT = '{"listing_id": "123", "timestamp": "2026-03-01T18:30:00Z", "event": "click"}'
 _HISTORY_REMEDY = f"A history is a list of ids, oldest first, or a list of events like {_AN_EVENT}."
 
@@ -162,7 +165,7 @@ def features_now(
             ids = to_ids(column_of(given)).to_pylist()
     events, listing_ids = _as_arrays(past.columns())
     with located("user"):
-        profile = _NO_PROFILE if user is None else _profile(features, user)
+        profile = {} if user is None else _profile(features.types, user)
 
     rows = features.listings.rows([*listing_ids, *(one or "" for one in ids)])
     time, histories = microseconds_of(at, past.settings), Histories.of(events)
@@ -310,12 +313,34 @@ def _refuse(faulty: pa.Array, indices: list[int], needed: str) -> None:
         raise InputError(f"Event {indices[pc.index(faulty, True).as_py()]} needs {needed}.")
 
 
-def _profile(features: Features, user: Mapping[str, Any]) -> pa.Table:
+def _profile(types: TypeSpace | None, user: Mapping[str, Any]) -> dict[str, Ints]:
+    """Return the buckets of one guest's attributes."""
     if not hasattr(user, "keys"):
         raise InputError('Give the guest\'s attributes, such as {"device": "iphone"}.')
-    wanted = [a.name for a in features.types.scheme.profile] if features.types else []
-    bound = bind([str(key) for key in dict(user)], wanted, {})
-    return pa.table({our: column_of([user[their]]) for our, their in bound.items()})
+    if types is None:
+        return {}
+    wanted = tuple(attribute.name for attribute in types.scheme.profile)
+    bound = _bound_profile(tuple(map(str, dict(user))), wanted)
+    return {our: _bucket(types, our, user[their]) for our, their in bound.items()}
+
+
+@lru_cache(256)
+def _bound_profile(given: tuple[str, ...], wanted: tuple[str, ...]) -> dict[str, str]:
+    return bind(given, wanted, {})
+
+
+def _bucket(types: TypeSpace, name: str, value: Any) -> Ints:
+    """Return a value's bucket. Cleaning it takes dozens of Arrow calls, and guests share a few
+    devices, languages and markets, so short values are remembered."""
+    is_short = len(value) <= _LONGEST_REMEMBERED if type(value) is str else type(value) in _SCALARS
+    known, key = types.known_buckets, (name, type(value), value) if is_short else None
+    if (bucket := known.get(key)) is None:
+        bucket = types.scheme.profile_buckets(pa.table({name: column_of([value])}))[name]
+        if key:
+            if len(known) >= _VALUES_REMEMBERED:
+                known.clear()
+            known[key] = bucket
+    return bucket
 
 
 def column_of(cells: list[Any]) -> pa.Array:

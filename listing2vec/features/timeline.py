@@ -75,10 +75,11 @@ class Timeline:
             for state in self._features(version).states(activity, times[served]):
                 features, places, rows = state.features, served[state.moments], state.rows
                 users = activity.table[c.USER_ID].take(events[places])
+                profiles = self._users_for(features).profiles(users, times[places])
                 questions = Questions(
                     Moments(activity.guests[events[places]], times[places]),
                     candidates.take(places),
-                    self._users_for(features).profiles(users, times[places]),
+                    features.types.scheme.profile_buckets(profiles) if features.types else {},
                 )
                 targets = spans(candidates.offsets[places], questions.candidates.lengths)
                 values.put(targets, features.answer(questions, histories, rows))

@@ -1,7 +1,7 @@
 """A version's type embeddings: how guests and listings get a type, and each type's vector."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -14,11 +14,12 @@ from listing2vec.core import columns as c
 from listing2vec.core.arrays import Floats, Ints, Rows, mapped
 from listing2vec.core.record import Record
 from listing2vec.features.buckets import MISSING, NO_TYPE, TypeAttribute, TypeTree
-from listing2vec.features.histories import Earlier
+from listing2vec.features.histories import Bookings, Moments
 from listing2vec.features.listing_columns import ListingColumns
 from listing2vec.logs.batches import located
 from listing2vec.logs.numbers import to_numbers
 from listing2vec.logs.texts import Column
+from listing2vec.native import histories as native
 
 BOOKINGS = "bookings"
 MEAN = "mean_"
@@ -49,35 +50,40 @@ class Scheme(Record):
         """The attributes that come from the users file."""
         return [a for a in self.user if not from_bookings(a.name)]
 
-    def user_buckets(self, past: Mapping[str, Floats], profiles: pa.Table, size: int) -> list[Ints]:
-        """Return the bucket of each of `size` guests, as an array for each of their attributes."""
-        buckets = []
-        for attribute in self.user:
-            if attribute.name in past:
-                buckets.append(attribute.number_buckets(past[attribute.name]))
-            elif attribute.name in profiles.column_names:
-                buckets.append(attribute.buckets(self.parsed(attribute, profiles[attribute.name])))
-            else:
-                buckets.append(np.full(size, MISSING))
-        return buckets
+    def profile_buckets(self, profiles: pa.Table) -> dict[str, Ints]:
+        """Return each guest's bucket for those attributes of the users file that the table has."""
+        given = [attribute for attribute in self.profile if attribute.name in profiles.column_names]
+        return {one.name: one.buckets(self.parsed(one, profiles[one.name])) for one in given}
+
+    def user_buckets(
+        self, past: Mapping[str, Floats], profile: Mapping[str, Ints], size: int
+    ) -> list[Ints]:
+        """Return the bucket of each of `size` guests, as an array for each of their attributes.
+
+        `profile` comes from `profile_buckets`.
+        """
+        missing = np.full(size, MISSING)
+        return [
+            one.number_buckets(past[one.name])
+            if one.name in past
+            else profile.get(one.name, missing)
+            for one in self.user
+        ]
 
     def parsed(self, attribute: TypeAttribute, column: Column) -> Column:
         with located(f"Column {attribute.name}"):
             return column if attribute.edges is None else to_numbers(column, self.decimal)
 
-    def past(self, earlier: Earlier, booked: Ints, measures: Rows) -> dict[str, Floats]:
-        """What their earlier bookings say of guests at each moment. NaN for a new guest.
+    def past(
+        self, moments: Moments, bookings: Bookings, rows: Ints, measures: Rows
+    ) -> dict[str, Floats]:
+        """Return what their earlier bookings say of guests at each moment. NaN for a new guest.
 
-        `booked` has the row in `measures` of each booking's listing, or -1.
+        `rows` has the row in `measures`, or -1, of each listing that the bookings number.
         """
-        values = measures[booked]
-        known = (booked >= 0)[:, None] & ~np.isnan(values)
-        columns = np.column_stack([np.ones(len(booked)), known, np.where(known, values, 0)])
-        totals = earlier.totals(columns).T
-        counts, sums = totals[: 1 + values.shape[1]], totals[1 + values.shape[1] :]
-        counts = np.where(counts, counts, np.nan)
-        means = zip(self.averaged, sums / counts[1:], strict=True)
-        return {BOOKINGS: counts[0], **{MEAN + name: mean for name, mean in means}}
+        booked = rows[bookings.listings]
+        means = native.booking_means(moments, bookings, booked, measures[booked])
+        return dict(zip([BOOKINGS, *(MEAN + name for name in self.averaged)], means, strict=True))
 
 
 def from_bookings(name: str) -> bool:
@@ -96,6 +102,8 @@ class TypeSpace:
     """The type of each of the version's listings."""
     measures: Rows
     """A row for each of the version's listings, with the columns `scheme.averaged`."""
+    known_buckets: dict[object, Ints] = field(default_factory=dict, init=False, compare=False)
+    """The buckets of the profile values that online queries have lately given."""
 
     @classmethod
     def open(cls, folder: Path) -> Self | None:

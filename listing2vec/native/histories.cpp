@@ -21,6 +21,8 @@ constexpr Int MAX_SKIPS_A_CLICK = 200;
 // Vectors are summed as integers. Such a sum is exact, so it does not depend on what joined and
 // left before, and the export and an online call agree to the last bit.
 constexpr float FIXED_POINT = 1 << 30;
+// A type's key has its own bucket in this many low bits, and its parent's number above them.
+constexpr int BUCKET_BITS = 32;
 
 // These follow `core.columns.EVENT_TYPES` and `features.definition.Cause`.
 enum Kind { CLICK, BOOK, IMPRESSION, WISHLIST, INQUIRY };
@@ -247,9 +249,9 @@ class Histories {
                         ints("listings"),    ints("searches"),        ints("sessions"),
                         floats("positions"), floats("dwell_seconds"), ints("offsets"),
                         ints("listed")};
-    for (size_t size : {events.guests.size(), events.kinds.size(), events.listings.size(),
-                        events.searches.size(), events.sessions.size(), events.positions.size(),
-                        events.dwell_seconds.size()})
+    for (size_t size :
+         {events.guests.size(), events.kinds.size(), events.listings.size(), events.searches.size(),
+          events.sessions.size(), events.positions.size(), events.dwell_seconds.size()})
       require(Int(size) == events.size(), "Each column needs a value for each event.");
     require(are_offsets(events.offsets, events.size(), events.listed.size()), "Bad offsets.");
     showings_ = showings_of(events);
@@ -258,7 +260,7 @@ class Histories {
   }
 
   py::tuple showings() const {
-    auto column = [&](Int Showing::*field) {
+    auto column = [&](Int Showing::* field) {
       Ints values;
       for (const Showing& showing : showings_) values.push_back(showing.*field);
       return array_of(values);
@@ -352,11 +354,65 @@ class Histories {
   std::vector<Fact> clicks_, long_clicks_, skips_, wishlists_, inquiries_, bookings_;
 };
 
+Array<double> booking_means(py::handle moments, py::handle bookings, const Array<Int>& booked,
+                            const Array<double>& measures) {
+  const Array<Int> guests = py::object(moments.attr("guests")),
+                   times = py::object(moments.attr("times"));
+  const Array<Int> bookers = py::object(bookings.attr("guests")),
+                   booked_at = py::object(bookings.attr("times"));
+  const Index count = guests.size(), size = booked.size();
+  require(times.size() == count && bookers.size() == size && booked_at.size() == size &&
+              measures.ndim() == 2 && measures.shape(0) == size,
+          "The sizes differ.");
+  const Index width = measures.shape(1);
+  Array<double> means({1 + width, count});
+  std::vector<double> sums(width), known(width);
+  for (Index moment = 0, next = 0, made = 0; moment < count; ++moment) {
+    const Int guest = guests.data()[moment];
+    if (moment == 0 || guest != guests.data()[moment - 1]) {
+      sums.assign(width, 0), known.assign(width, 0), made = 0;
+      while (next < size && bookers.data()[next] < guest) ++next;
+    }
+    for (; next < size && bookers.data()[next] == guest &&
+           booked_at.data()[next] < times.data()[moment];
+         ++next, ++made) {
+      for (Index n = 0; booked.data()[next] >= 0 && n < width; ++n) {
+        const double value = measures.data()[next * width + n];
+        if (!std::isnan(value)) sums[n] += value, ++known[n];
+      }
+    }
+    double* own = means.mutable_data() + moment;
+    own[0] = made ? made : NAN;
+    for (Index n = 0; n < width; ++n) own[(1 + n) * count] = known[n] ? sums[n] / known[n] : NAN;
+  }
+  return means;
+}
+
+Array<Int> finest_types(const Array<Int>& keys, const std::vector<Array<Int>>& buckets) {
+  require(!buckets.empty(), "A type needs an attribute.");
+  const Index count = buckets[0].size();
+  for (const Array<Int>& column : buckets) require(column.size() == count, "The sizes differ.");
+  const Int *first = keys.data(), *last = first + keys.size();
+  Ints types(count);
+  for (Index n = 0; n < count; ++n) {
+    for (const Array<Int>& column : buckets) {
+      const Int wanted = (types[n] << BUCKET_BITS) + column.data()[n];
+      const Int* found = std::lower_bound(first, last, wanted);
+      if (found == last || *found != wanted) break;
+      types[n] = found - first + 1;
+    }
+  }
+  return array_of(types);
+}
+
 }  // namespace
 
 PYBIND11_MODULE(histories, module) {
   module.attr("HISTORY") = HISTORY;
   module.attr("OUTCOME_WINDOW") = OUTCOME_WINDOW;
+  module.attr("BUCKET_BITS") = BUCKET_BITS;
+  module.def("booking_means", booking_means);
+  module.def("finest_types", finest_types);
   py::class_<Histories>(module, "Histories")
       .def(py::init<py::handle>())
       .def_readonly("vectors_summed", &Histories::vectors_summed)

@@ -1,12 +1,30 @@
 """What guests' events say of them at a moment. All times are microseconds since 1970."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
-from listing2vec.core.arrays import Ints, Rows
+from listing2vec.core.arrays import Floats, Ints, Rows
 
 HISTORY: int
 OUTCOME_WINDOW: int
+BUCKET_BITS: int
+
+def booking_means(moments: object, bookings: object, booked: Ints, measures: Floats, /) -> Floats:
+    """Return a column for each moment: its guest's number of earlier bookings, and their means.
+
+    Each of these is NaN where there is nothing to count.
+
+    Args:
+        moments: A `features.histories.Moments`.
+        bookings: A `features.histories.Bookings`.
+        booked: The version's row of each booking's listing. With -1, its measures do not count.
+        measures: A row for each booking, with NaN for what is unknown.
+    """
+
+def finest_types(keys: Ints, buckets: Sequence[Ints], /) -> Ints:
+    """Return each example's finest type in the `features.buckets.TypeTree` with these keys."""
 
 class Histories:
     vectors_summed: int

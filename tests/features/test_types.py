@@ -126,6 +126,16 @@ def test_an_export_without_the_users_file_warns(model, folder, tmp_path, caplog)
     assert "trained with device" in caplog.text
 
 
+def test_remembered_profile_values_give_what_they_gave_at_first(folder, model):
+    def asked(model, value):
+        return model.features([], ["hut"], user={"device": value, "photo": value})[TYPES].tolist()
+
+    values = ["phone", " Desktop", True, 0, 2.5, None, "x" * 200, np.str_("phone")]
+    first = [asked(listing2vec.load(folder / "store"), value) for value in values]
+    assert first[0] != first[1]
+    np.testing.assert_equal([asked(model, value) for value in values * 2], first * 2)
+
+
 def test_a_refresh_gives_new_and_changed_listings_their_types(model, folder, tmp_path):
     shutil.copytree(folder / "store", tmp_path / "store")
     (tmp_path / "listings.csv").write_text(
