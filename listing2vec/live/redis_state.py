@@ -72,8 +72,6 @@ _UNLOCK = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[
 class RedisState:
     """A state in Redis. It connects on first use, so a server can start while Redis is down."""
 
-    is_remote = True
-
     def __init__(self, url: str) -> None:
         self._url = RedisUrl(url, DEFAULT_KEY)
         self._reader, self._writer = map(self._url.client, (READ_SECONDS, WRITE_SECONDS))

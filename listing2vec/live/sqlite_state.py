@@ -59,8 +59,6 @@ class SqliteState:
     Readers never wait for the writer. A commit outlives the process, but maybe not a power cut.
     """
 
-    is_remote = False
-
     def __init__(self, path: Path) -> None:
         self._path = path = path.expanduser().absolute()
         self._idle: list[sqlite3.Connection] = []

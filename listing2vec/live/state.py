@@ -50,9 +50,6 @@ class Transaction:
 class State(Protocol):
     """Any thread may call these methods. A failure of the storage raises `StateUnavailable`."""
 
-    is_remote: bool
-    """Whether a read waits for another machine or process."""
-
     def read(self, keys: Sequence[str]) -> list[bytes | None]:
         """Return each key's value, or None for a key that the state lacks."""
 

@@ -62,7 +62,6 @@ class Tracker:
     def __init__(self, state: str | Path, event_log: str | Path | None = None) -> None:
         self._state = open_state(state)
         self.event_log = None if event_log is None else EventLogFolder(event_log)
-        self.is_remote = self._state.is_remote
         self._cache = CounterCache()
         self._failed_at: float | None = None
 

@@ -1,6 +1,6 @@
 """The routes that take events and that answer for a visitor."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 from fastapi import FastAPI, Query, Response
 from pydantic import BaseModel, Field
@@ -39,8 +39,6 @@ class RankQuery(schemas.ForVisitor):
         [], description="Clicked listings, oldest first, or one visitor's events."
     )
     candidates: schemas.ListingIds = Field(description="In your search engine's order.")
-
-    only_reads: ClassVar[bool] = True
 
 
 class Refusal(BaseModel):

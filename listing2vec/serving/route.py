@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from functools import cached_property, partial
 from types import GeneratorType
 from typing import Any, get_type_hints
-from urllib.parse import parse_qsl
+from urllib.parse import unquote_plus
 
 from fastapi import HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -24,7 +24,7 @@ from listing2vec.core.filters import (
 from listing2vec.serving.schemas import ModelQuery
 from listing2vec.serving.transfers import CHUNK_BYTES, LargeAnswer, read_body
 from listing2vec.serving.watcher import Watcher
-from listing2vec.serving.workload import Steps
+from listing2vec.serving.workload import Steps, Workload
 from listing2vec.store.pointer import SERVED
 
 _SMALL_BYTES = 4096
@@ -49,35 +49,39 @@ class QueryRoute(APIRoute):
         if self.methods != {scope["method"]}:
             return await super().handle(scope, receive, send)
         request, state = Request(scope, receive), scope["app"].state
+        workload, watcher = state.workload, state.watcher
         if scope["method"] == "POST":
             with state.bodies.share() as take:
                 body = await read_body(request, take)
                 arguments = partial(_from_body, body, request.headers.get("content-type", ""))
-                response = await self._answer(request, arguments, len(body))
+                response = await self._answer(request, arguments, len(body), workload, watcher)
         else:
             text = scope["query_string"]
-            arguments = partial(_from_query_string, text, state.watcher)
-            response = await self._answer(request, arguments, len(text))
+            arguments = partial(_from_query_string, text, watcher)
+            response = await self._answer(request, arguments, len(text), workload, watcher)
+        if len(response.body) > CHUNK_BYTES:
+            response = LargeAnswer(response.body, state.answers)
         return await response(scope, receive, send)
 
-    async def _answer(self, request: Request, arguments: Callable[[], Any], size: int) -> Response:
-        state, schema = request.app.state, self._schema
-        workload, kind = state.workload, (self.endpoint, size.bit_length())
+    async def _answer(
+        self,
+        request: Request,
+        arguments: Callable[[], Any],
+        size: int,
+        workload: Workload,
+        watcher: Watcher,
+    ) -> Response:
+        schema, kind = self._schema, (self.endpoint, size.bit_length())
         if size <= _SMALL_BYTES:
             query = _checked(schema, arguments)
         else:
             query = await workload.compute(request, kind, _steps(_checked, schema, arguments))
         # This fails on an unknown name, which must not become a metric's label.
-        request.scope["model"] = state.watcher.follower(query.model).name
-        steps = _steps(self.endpoint, query)
-        response: Response
-        is_local_read = query.only_reads and not (state.tracker and state.tracker.is_remote)
-        if not is_local_read and (lane := query.waits_in()):
-            response = await workload.wait_for(lane, steps)
-        else:
-            response = await workload.compute(request, (kind, _shape(query)), steps)
-        large = len(response.body) > CHUNK_BYTES
-        return LargeAnswer(response.body, state.answers) if large else response
+        request.scope["model"] = watcher.follower(query.model).name
+        steps: Steps[Response] = _steps(self.endpoint, query)
+        if lane := query.waits_in():
+            return await workload.wait_for(lane, steps)
+        return await workload.compute(request, (kind, _shape(query)), steps)
 
 
 def _steps(function: Callable[..., Any], *arguments: object) -> Steps[Any]:
@@ -108,7 +112,11 @@ def _checked(schema: type[ModelQuery], arguments: Callable[[], Any]) -> ModelQue
 def _from_query_string(text: bytes, watcher: Watcher) -> dict[str, Any]:
     """A blank value is left out, except that a blank `allow` allows nothing."""
     given: dict[str, Any] = {}
-    for name, value in parse_qsl(text.decode(errors="replace"), keep_blank_values=True):
+    is_quoted = b"%" in text or b"+" in text
+    for field in text.decode(errors="replace").split("&"):  # `parse_qsl` takes thrice as long.
+        name, _, value = field.partition("=")
+        if is_quoted:
+            name, value = unquote_plus(name), unquote_plus(value)
         if name in _REPEATABLE:
             given.setdefault(name, []).append(value)
         elif value and given.setdefault(name, value) != value:

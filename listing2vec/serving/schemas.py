@@ -1,6 +1,6 @@
 """The requests and responses of the HTTP API, and their size limits."""
 
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Final, Self, cast
+from typing import TYPE_CHECKING, Annotated, Any, Final, Self, cast
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model, model_validator
 
@@ -54,9 +54,6 @@ class Arguments(BaseModel):
 
 class ModelQuery(Arguments):
     model: str = Field(SERVED, description="An alias to ask instead of the served version.")
-
-    only_reads: ClassVar[bool] = False
-    """Whether it never writes to the state. It then need not wait, unless the state is remote."""
 
     def waits_in(self) -> str | None:
         """Return the lane for a query that waits on the state or disk, or None if it computes."""

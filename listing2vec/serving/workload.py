@@ -46,17 +46,28 @@ class Overloaded(Exception):
     """The worker has no room for this request now."""
 
 
+class _Places:
+    """Bounds how many requests run or wait. Entering it takes a place, or raises `Overloaded`."""
+
+    def __init__(self, waiting: int) -> None:
+        self._free = _TURNS + waiting
+
+    def __enter__(self) -> None:
+        if not self._free:
+            raise Overloaded
+        self._free -= 1
+
+    def __exit__(self, *_: object) -> None:
+        self._free += 1
+
+
 class _Queue:
     def __init__(self, waiting: int) -> None:
-        self._turns = asyncio.Semaphore(_TURNS)
-        self._places = _TURNS + waiting
+        self._turns, self._places = asyncio.Semaphore(_TURNS), _Places(waiting)
 
     @asynccontextmanager
     async def turn(self, deadline: float) -> AsyncIterator[None]:
-        if not self._places:
-            raise Overloaded
-        self._places -= 1
-        try:
+        with self._places:
             try:
                 async with asyncio.timeout_at(deadline):
                     await self._turns.acquire()
@@ -66,8 +77,6 @@ class _Queue:
                 yield
             finally:
                 self._turns.release()
-        finally:
-            self._places += 1
 
 
 class Lane:
@@ -97,25 +106,21 @@ class _Threads:
     """
 
     def __init__(self) -> None:
-        self._executor = ThreadPoolExecutor(_TURNS)
-        self._places = _TURNS + _LIGHT_WAITING
+        self._executor, self._places = ThreadPoolExecutor(_TURNS), _Places(_LIGHT_WAITING)
 
     async def run(self, function: Callable[[], None]) -> None:
-        if not self._places:
-            raise Overloaded
-        self._places -= 1
-        submitted = self._executor.submit(function)
-        # Only work that has not started can be cancelled.
-        timer = asyncio.get_running_loop().call_later(WAIT_SECONDS, submitted.cancel)
-        try:
-            await asyncio.wrap_future(submitted)
-        except asyncio.CancelledError:
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise
-            raise Overloaded from None
-        finally:
-            timer.cancel()
-            self._places += 1
+        with self._places:
+            submitted = self._executor.submit(function)
+            # Only work that has not started can be cancelled.
+            timer = asyncio.get_running_loop().call_later(WAIT_SECONDS, submitted.cancel)
+            try:
+                await asyncio.wrap_future(submitted)
+            except asyncio.CancelledError:
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise
+                raise Overloaded from None
+            finally:
+                timer.cancel()
 
 
 class _Computation(Generic[T]):

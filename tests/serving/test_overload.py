@@ -11,6 +11,8 @@ import httpx
 import pytest
 
 from benchmarks.servers import PATIENCE_SECONDS, eventually, serving
+from listing2vec.live.sqlite_state import SqliteState
+from listing2vec.live.tracker import Tracker
 from listing2vec.model import Model
 from listing2vec.serving import transfers, workload
 from listing2vec.serving.app import create_app
@@ -98,6 +100,27 @@ def test_a_get_that_proves_heavy_leaves_the_event_loop_and_is_bounded_too(app, m
     assert {answer.status_code for answer in answers} == {200, 503}
     refusal = next(answer for answer in answers if answer.status_code == 503)
     assert (refusal.json()["error"], refusal.headers["Retry-After"]) == ("overloaded", "5")
+
+
+def test_rank_reads_the_state_off_the_event_loop(app, tmp_path, monkeypatch):
+    """A stalled disk would otherwise stall every request."""
+    app.state.tracker, read, threads = Tracker(tmp_path / "state.db"), SqliteState.read, set()
+
+    def noting_the_thread(*arguments):
+        threads.add(threading.current_thread())
+        return read(*arguments)
+
+    async def ask():
+        async with client(app) as http:
+            for _ in range(20):
+                answer = await http.post("/v1/rank", json={"visitor": "a", "candidates": ["L0"]})
+                assert answer.json()["live"]
+
+    monkeypatch.setattr(SqliteState, "read", noting_the_thread)
+    asyncio.run(ask())
+    app.state.tracker.close()
+    assert threads
+    assert threading.current_thread() not in threads
 
 
 def test_a_body_that_stalls_is_given_up_and_its_bytes_are_freed(app, monkeypatch):

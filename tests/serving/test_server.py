@@ -70,6 +70,21 @@ def test_a_slash_too_many_is_not_redirected(shop_server):
     assert shop_server.http.get("/readyz/").status_code == 404
 
 
+def test_answers_without_a_body_and_last_answers_are_not_held_back(shop_server):
+    address = "127.0.0.1", shop_server.http.base_url.port
+    post = "POST /v1/recommend HTTP/1.1\r\nContent-Type: application/json\r\nContent-Length: 19"
+    exchanges = [
+        ("HEAD /healthz HTTP/1.1\r\n\r\n", b"200"),
+        (f"{post}\r\nExpect: 100-continue\r\n\r\n", b"100"),
+        ('{"history": ["L0"]}', b"200"),
+        ("HEAD /healthz HTTP/1.1\r\nConnection: close\r\n\r\n", b"200"),
+    ]
+    with socket.create_connection(address, PATIENCE_SECONDS) as client:
+        for sent, status in exchanges:
+            client.sendall(sent.encode())
+            assert client.recv(1 << 16).split()[1] == status
+
+
 @pytest.mark.slow
 def test_silent_connections_are_closed_and_used_ones_are_kept(shop_store):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
