@@ -139,6 +139,7 @@ class Model:
         )
         self.retriever = self.components.retriever()
         self._recent_rules = RecentRules(self.listings, self.same_market)
+        self._no_rules = self.rules([])
         path = self.folder / RANKERS_FILE
         self._live_rankers: LiveRankers = (
             earlier._live_rankers
@@ -238,6 +239,8 @@ class Model:
 
     def selection(self, same_market: bool | None = None, **filters: Unpack[Filters]) -> Rules:
         """Filters and rules checked once, for many calls of `similar_under`."""
+        if same_market is None and not filters:
+            return self._no_rules
         name = filters.pop("placement", None)
         stored = [] if name is None else [self.carousels.placement(name).rules]
         return self.rules([*stored, {"same_market": same_market, **filters}])
@@ -541,11 +544,11 @@ class Model:
         differently.
         """
         found = RankedLists.nothing(len(rows), k)
-        if rules.plain:
+        if rules.only_filters and rules.markets is None:
             listings, stored = self.listings, self.retriever.stored(rows, rules.same_market)
             own = listings.markets[rows, None]
             inside = (listings.markets[stored.rows] == own) | (own < 0) | (not rules.same_market)
-            passing = inside & Eligible(listings, -1).passes(stored.rows)
+            passing = inside & Eligible(listings, -1, rules.where.tests).passes(stored.rows)
             found.put(slice(None), stored.best(k, passing))
         for line in np.flatnonzero(found.rows[:, -1] < 0).tolist():
             found.put(line, answer(self.retriever, Query(rows[line : line + 1]), rules, k).found)

@@ -3,6 +3,7 @@
 An encoder gives two things for a listing. Its *features* are a sparse block of unit length, from
 which a regression predicts the listing's vector. Its *profile* is a short array that is kept in
 the version, from which `native/features.hpp` computes the ranker's features for a pair.
+`native/content.cpp` does the arithmetic.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,22 +14,20 @@ from typing import Any, ClassVar, Final, NamedTuple, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from listing2vec.content.tokens import cell_checksums, checksum, checksums, words
+from listing2vec.content.tokens import checksum, checksums, words
 from listing2vec.core.arrays import Floats, Ints, find, unit
+from listing2vec.native import content as native
 
 Values = Sequence[Any]
 """One attribute of several listings, with None where it is unknown."""
 Profile = NDArray[Any]
 
-EARTH_RADIUS_KM: Final = 6371.0
 _MOST_TOKENS = 50_000
 """An attribute's vocabulary is its commonest tokens. Any other counts as occurring once."""
 _TOKENS_READ = 256
-"""Of a text or a list. Every listing of a batch is padded to the longest."""
+"""Of a text or a list, only this many tokens are looked up."""
 _TOKENS_KEPT = 32
 """Of a text or a list, the tokens with the largest weights."""
-_TOKEN_BUCKETS = 1 << 15
-"""Profiles hold hashed tokens. Two titles of ten words share a false one 0.3% of the time."""
 _BINS = 8
 _QUANTILES = 256
 _COMPONENTS = 64
@@ -77,11 +76,11 @@ class LabelsEncoder:
     @classmethod
     def fit(cls, values: Values) -> Self:
         hashed = cls._hashed(values)
-        hashes, counts = np.unique(hashed[hashed > 0], return_counts=True)
+        hashes, counts = np.unique(np.fromiter(chain(*hashed), np.uint32), return_counts=True)
         common = np.sort((-counts).argsort(kind="stable")[:_MOST_TOKENS])
         common = common[counts[common] > 1]
         idf = 1 + np.log((1 + len(values)) / (1 + np.append(counts[common], 1)))
-        longest = np.clip(hashed.shape[1], 1, _TOKENS_KEPT)
+        longest = np.clip(max(map(len, hashed), default=0), 1, _TOKENS_KEPT)
         hashes = np.append(hashes[common], np.iinfo(np.uint32).max).astype(np.uint32)
         return cls(hashes, idf.astype(np.float32), np.asarray(longest))
 
@@ -90,43 +89,23 @@ class LabelsEncoder:
         return len(self.hashes)
 
     def encode(self, values: Values) -> Encoded:
-        hashes = self._hashed(values, int(self.longest))
-        columns = self._columns(hashes)
-        weights = self.idf.take(columns) * (hashes > 0)
-        if hashes.shape[1] > self.longest:
-            kept = (-weights).argsort(kind="stable")[:, : int(self.longest)]
-            cells = np.arange(len(kept))[:, None], kept
-            hashes, columns, weights = hashes[cells], columns[cells], weights[cells]
-        weights = unit(weights)
-        return Encoded(columns, weights, self._profile(values, hashes, weights))
+        hashed = self._hashed(values)
+        return Encoded(*native.encode_tokens(hashed, self.hashes, self.idf, int(self.longest)))
 
     def is_common(self, token: str) -> bool:
         """Whether over half of the listings have it, as they may have "the" in their titles."""
         column, known = find(self.hashes, np.array(checksums([token]), np.uint32))
         return bool(known[0] and self.idf[column[0]] < 1 + np.log(2))
 
-    def _columns(self, hashes: Ints) -> Ints:
-        """Return each token's position in the vocabulary."""
-        columns = self.hashes.searchsorted(hashes)
-        columns[self.hashes.take(columns) != hashes] = len(self.hashes) - 1
-        return columns
-
-    def _profile(self, values: Values, hashes: Ints, weights: Floats) -> Profile:
-        """Return each token's bucket, and its weight from 0 to 255."""
-        profile = np.empty((len(hashes), 2, hashes.shape[1]), np.uint16)
-        profile[:, 0], profile[:, 1] = hashes % _TOKEN_BUCKETS, np.rint(weights * 255)
-        return profile
-
     @classmethod
-    def _hashed(cls, values: Values, least: int = 1) -> NDArray[np.uint32]:
-        """Return a row of checksums for each value, padded with zeros to at least `least`."""
+    def _hashed(cls, values: Values) -> list[list[int]]:
+        """Return the hashes of each value's tokens. A repeated value is split only once."""
         keys = [tuple(value) if isinstance(value, list) else value for value in values]
-        row_of = {key: row for row, key in enumerate(dict.fromkeys(keys))}
-        rows = [[] if key is None else checksums(cls.tokens(key))[:_TOKENS_READ] for key in row_of]
-        hashes = np.zeros((len(rows), max([least, *map(len, rows)])), np.uint32)
-        for row, tokens in enumerate(rows):
-            hashes[row, : len(tokens)] = tokens
-        return hashes if len(rows) == len(keys) else hashes[[row_of[key] for key in keys]]
+        hashed: dict[Any, list[int]] = {None: []}
+        for key in keys:
+            if key not in hashed:
+                hashed[key] = checksums(cls.tokens(key))[:_TOKENS_READ]
+        return list(map(hashed.__getitem__, keys))
 
 
 class TextEncoder(LabelsEncoder):
@@ -143,10 +122,8 @@ class LabelEncoder(LabelsEncoder):
         return [str(value)]
 
     def encode(self, values: Values) -> Encoded:
-        """A single token needs neither weights nor padding, which makes this much faster."""
-        hashes = np.array([0 if one is None else checksum(str(one)) for one in values], np.uint32)
-        tokens = hashes[:, None]
-        return Encoded(self._columns(tokens), tokens.astype(bool).astype(np.float32), hashes)
+        hashes = [0 if one is None else checksum(str(one)) for one in values]
+        return Encoded(*native.encode_labels(hashes, self.hashes))
 
 
 class PlaceEncoder(LabelsEncoder):
@@ -154,12 +131,13 @@ class PlaceEncoder(LabelsEncoder):
 
     profile_kind = "place"
 
-    @classmethod
-    def _hashed(cls, values: Values, least: int = 1) -> NDArray[np.uint32]:
-        return cell_checksums(_degrees(values))
+    def encode(self, values: Values) -> Encoded:
+        columns, weights, _ = super().encode(values)
+        return Encoded(columns, weights, native.on_globe(values))
 
-    def _profile(self, values: Values, hashes: Ints, weights: Floats) -> Profile:
-        return on_globe(*_degrees(values).T).astype(np.float32)
+    @classmethod
+    def _hashed(cls, values: Values) -> list[list[int]]:
+        return native.cell_hashes(values)
 
 
 @dataclass(frozen=True)
@@ -170,7 +148,6 @@ class NumberEncoder:
     knots: Floats
     ranks: Floats
     """From 0 to 1, at each knot."""
-    _BIN_CENTRES: ClassVar = np.linspace(0, 1, _BINS, dtype=np.float32)
 
     @classmethod
     def fit(cls, values: Values) -> Self:
@@ -183,12 +160,7 @@ class NumberEncoder:
         return _BINS
 
     def encode(self, values: Values) -> Encoded:
-        """Each number is shared between the two nearest bins."""
-        numbers = np.array(values, float)
-        ranks = np.interp(numbers, self.knots, self.ranks).astype(np.float32)
-        ranks[np.isnan(numbers)] = np.nan
-        shares = np.fmax(1 - abs(ranks[:, None] - self._BIN_CENTRES) * (_BINS - 1), 0)
-        return Encoded(np.arange(_BINS)[None].repeat(len(shares), axis=0), unit(shares), ranks)
+        return Encoded(*native.encode_numbers(values, self.knots, self.ranks, _BINS))
 
 
 @dataclass(frozen=True)
@@ -232,16 +204,3 @@ ENCODERS: Final[Mapping[str, type[Encoder]]] = {
     "place": PlaceEncoder,
 }
 """By kind of attribute. `place` is the latitude and the longitude together."""
-
-
-def _degrees(places: Values) -> Floats:
-    numbers = chain.from_iterable(place or (np.nan, np.nan) for place in places)
-    return np.fromiter(numbers, np.float64).reshape(-1, 2)
-
-
-def on_globe(latitudes: Any, longitudes: Any) -> Floats:
-    """Points on the unit sphere, from degrees."""
-    latitudes, longitudes = np.radians(latitudes), np.radians(longitudes)
-    ring = np.cos(latitudes)
-    axes = [ring * np.cos(longitudes), ring * np.sin(longitudes), np.sin(latitudes)]
-    return np.concatenate([axis[..., None] for axis in axes], axis=-1)

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
-from itertools import accumulate
 from pathlib import Path
 from typing import Any, Final, NamedTuple, Self, TypeAlias
 
@@ -14,6 +13,7 @@ from listing2vec.content.encoders import ENCODERS, Encoder, Profile, Values
 from listing2vec.content.pairs import FeaturePairs
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Floats, Ints, mapped
+from listing2vec.native import content as native
 
 PLACE: Final = "latitude, longitude"
 """The name under which the two coordinates count as one attribute."""
@@ -22,8 +22,6 @@ _ENCODERS_FILE = "content_encoders.npz"
 _PAIRS_FILE = "content_pairs.npy"
 _WEIGHTS_FILE = "content_weights.npy"
 _ROWS_AT_ONCE = 4096
-_ROWS_MULTIPLIED = 64
-"""The weights that this many listings use fit in the processor's cache."""
 
 Attributes: TypeAlias = pa.Table | Mapping[str, Any]
 """A table of listings, or the values of one listing by name, which are quicker to read."""
@@ -104,24 +102,21 @@ class ContentModel:
     def describe_few(self, listings: Attributes) -> Described:
         """Describe one listing, or a table that is small enough to encode all at once."""
         columns, values, profiles = encode(listings, self.encoders)
-        predicted = _weighted_sums(self.weights, columns, values) + self.weights[-1]
+        predicted = native.linear(self.weights, columns, values, True)
         if self.pairs:
             weights = self.weights[-1 - self.pairs.width :]
-            predicted += _weighted_sums(weights, *self.pairs.encode(columns, values))
+            predicted += native.linear(weights, *self.pairs.encode(columns, values), False)
         return Described(predicted, profiles)
 
 
 def encode(listings: Attributes, encoders: Mapping[str, Encoder]) -> Encoding:
     """Encode every attribute, and put the features side by side."""
-    parts = [encoder.encode(values_of(listings, name)) for name, encoder in encoders.items()]
-    columns, values, profiles = zip(*parts, strict=True)
-    starts = [0, *accumulate(encoder.width for encoder in encoders.values())]
-    offsets = np.array(starts[:-1]).repeat([part.shape[1] for part in columns])
-    return Encoding(
-        np.concatenate(columns, axis=1) + offsets,
-        np.concatenate(values, axis=1),
-        dict(zip(encoders, profiles, strict=True)),
-    )
+    parts, widths, profiles = [], [], {}
+    for name, encoder in encoders.items():
+        parts.append(part := encoder.encode(values_of(listings, name)))
+        widths.append(encoder.width)
+        profiles[name] = part.profile
+    return Encoding(*native.side_by_side(parts, widths), profiles)
 
 
 def chunks_of(table: pa.Table) -> Iterator[pa.Table]:
@@ -145,12 +140,3 @@ def values_of(listings: Attributes, name: str) -> Values:
     if column.null_count == 0 and not pa.types.is_list(column.type):
         return list(column.to_numpy().tolist())  # This is several times as fast as `to_pylist`.
     return list(column.to_pylist())
-
-
-def _weighted_sums(weights: Floats, columns: Ints, values: Floats) -> Floats:
-    """For each listing, add up the rows of `weights` that its features name, times their values."""
-    sums = np.empty((len(columns), 1, weights.shape[1]), np.float32)
-    for start in range(0, len(columns), _ROWS_MULTIPLIED):
-        rows = slice(start, start + _ROWS_MULTIPLIED)
-        np.matmul(values[rows, None], weights.take(columns[rows], axis=0), out=sums[rows])
-    return sums[:, 0]

@@ -99,7 +99,7 @@ class Rows {
     const bool plain = py::isinstance<py::array>(source);
     base_ = held<T>(plain ? py::reinterpret_borrow<py::object>(source) : source.attr("base"));
     const auto base = py::reinterpret_borrow<py::array>(owners_[0]);
-    size_ = base.shape(0);
+    size_ = base_size_ = base.shape(0);
     for (Index axis = 1; axis < base.ndim(); ++axis) width_ *= base.shape(axis);
     if (plain) return;
     layer_ = held<T>(source.attr("layer"));
@@ -115,9 +115,14 @@ class Rows {
     return base_ + row * width_;
   }
 
-  // Starts loading a row from memory, so that many rows can be on their way at once.
+  // Returns a row as it is without the layer, which saves looking up its slot.
+  const T* in_base(Row row) const { return base_ + row * width_; }
+
+  // Starts loading a row from memory, so that many rows can be on their way at once. It assumes
+  // that the row is not in the layer, since reading its slot would itself wait for memory.
   [[gnu::always_inline]] void prefetch(Row row) const {
-    const char* start = reinterpret_cast<const char*>((*this)[row]);
+    if (row >= base_size_) return;
+    const char* start = reinterpret_cast<const char*>(in_base(row));
     for (size_t byte = 0; byte < width_ * sizeof(T); byte += 64) __builtin_prefetch(start + byte);
   }
 
@@ -133,7 +138,7 @@ class Rows {
   int held_ = 0;
   const T *base_ = nullptr, *layer_ = nullptr;
   const Row* slots_ = nullptr;
-  Index size_ = 0, width_ = 1;
+  Index size_ = 0, base_size_ = 0, width_ = 1;
 };
 
 // A view of a `core.arrays.Ragged`: list `n` is `values[offsets[n] : offsets[n + 1]]`.

@@ -48,18 +48,30 @@ class Covisits {
   Array<uint16_t> roots_;
 };
 
-// Returns the first `width` distinct rows of each line of `offered`, padded with NO_ROW. It leaves
-// out the line's own query and every row that is not `shown`.
-inline py::object first_distinct(const Array<Row>& offered, const Array<Row>& queries,
-                                 const Array<bool>& shown, Index width) {
-  require(offered.ndim() == 2 && offered.shape(0) == queries.size(), "Each query needs a line.");
-  check_rows(offered, shown.size(), NO_ROW);
+// Returns the first `width` distinct rows that the sources offer each query, padded with NO_ROW. At
+// each turn, the source that `turns` names offers its next row. A source has a line for each query,
+// or is one list for all. The query itself and every row that is not `shown` are left out.
+inline py::object take_turns(const std::vector<Array<Row>>& sources, const Array<int32_t>& turns,
+                             const Array<Row>& queries, const Array<bool>& shown, Index width) {
+  check_rows(turns, sources.size());
+  for (const Array<Row>& source : sources) {
+    require(source.ndim() == 1 || (source.ndim() == 2 && source.shape(0) == queries.size()),
+            "Each query needs a line.");
+    check_rows(source, shown.size(), NO_ROW);
+  }
   NewLists lists(queries.size(), width);
   RowNumbers taken;
-  for (Index line = 0; line < queries.size(); ++line) {
+  std::vector<std::pair<const Row*, const Row*>> unread(sources.size());
+  for (Index line = 0, count = turns.size(); line < queries.size(); ++line) {
+    for (size_t n = 0; n < sources.size(); ++n) {
+      const Index length = sources[n].shape(sources[n].ndim() - 1);
+      const Row* first = sources[n].data() + (sources[n].ndim() == 2 ? line * length : 0);
+      unread[n] = {first, first + length};
+    }
     taken.reset(width);
-    for (Index n = 0; n < offered.shape(1) && Index(taken.rows().size()) < width; ++n) {
-      const Row row = offered.data()[line * offered.shape(1) + n];
+    for (Index turn = 0; turn < count && Index(taken.rows().size()) < width; ++turn) {
+      auto& [next, end] = unread[turns.data()[turn]];
+      const Row row = next < end ? *next++ : NO_ROW;
       if (row >= 0 && row != queries.data()[line] && shown.data()[row]) taken.add(row);
     }
     std::copy(taken.rows().begin(), taken.rows().end(), lists.rows(line));
@@ -128,12 +140,6 @@ class HistoryCandidates {
     keep_best_in_any_order(priorities, width);
     rows.resize(priorities.size());
     for (size_t n = 0; n < rows.size(); ++n) rows[n] = priorities[n].row;
-    look_up_probabilities();
-  }
-
-  // Takes the distinct candidates that a caller brings.
-  void take(const Row* given, Index count) {
-    rows.assign(given, given + count);
     look_up_probabilities();
   }
 

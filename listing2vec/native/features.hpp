@@ -11,13 +11,12 @@
 
 #include "candidates.hpp"
 #include "network.hpp"
+#include "profiles.hpp"
 
 // The columns of a listing's `stats`, which `ranking/features.py` describes.
 enum Stat { POPULARITY, SPIKE, TREND, SEASON, ENDING, RETURNING, UNTRAINED, STATS };
 constexpr const char* STAT_NAMES[STATS] = {"popularity", "spike",     "trend",    "season",
                                            "ending",     "returning", "untrained"};
-constexpr float EARTH_RADIUS_KM = 6371;
-constexpr Index TOKEN_BUCKETS = 1 << 15;
 
 // An attribute that the content model encodes. Its encoder's `profile_kind` says how two listings'
 // profiles are compared.
@@ -66,6 +65,14 @@ struct Profiles {
         one.label = Rows<uint32_t>(profile);
       else
         one.numbers = Rows<float>(profile);
+    }
+  }
+
+  // Starts loading all that describes a row, which lies in a dozen arrays.
+  [[gnu::always_inline]] void prefetch(Row row) const {
+    vectors.prefetch(row), stats.prefetch(row), totals.prefetch(row);
+    for (const OfAttribute& one : attributes) {
+      one.tokens.prefetch(row), one.label.prefetch(row), one.numbers.prefetch(row);
     }
   }
 
@@ -127,7 +134,6 @@ inline void add_tokens(std::string_view group, const uint16_t* query, Index quer
                        const Rows<uint16_t>& profiles, const Row* candidates, Features& out) {
   static thread_local std::vector<uint8_t> all_buckets(TOKEN_BUCKETS);
   uint8_t* weights = all_buckets.data();
-  for (Index n = 0; n < out.candidates(); ++n) profiles.prefetch(candidates[n]);
   for (Index n = 0; n < query_tokens; ++n)
     weights[query[n] % TOKEN_BUCKETS] = query[query_tokens + n];
   const Index cosine = out.add(group, "cosine", [&, tokens = profiles.width() / 2](Index n) {
@@ -194,7 +200,7 @@ inline void pair_features(const Pairs& pairs, Index count, const Covisits& covis
                           const std::vector<Attribute>& attributes, Features& out) {
   const Profiles& listings = pairs.listings;
   out.reset(count);
-  for (Index n = 0; n < count; ++n) listings.vectors.prefetch(pairs.candidates[n]);
+  for (Index n = 0; n < count; ++n) listings.prefetch(pairs.candidates[n]);
   add_activity(listings, pairs.candidates, out);
   add_cosine("vectors", "cosine", pairs.queries.vectors[pairs.query], listings.vectors,
              pairs.candidates, out);

@@ -47,7 +47,7 @@ static void add_ranker(py::module_& module) {
   py::class_<Covisits>(module, "Covisits")
       .def(py::init<py::handle>())
       .def("strongest", &Covisits::strongest);
-  module.def("first_distinct", first_distinct);
+  module.def("take_turns", take_turns);
   module.def("latest_clicks", latest_clicks);
   py::class_<Network>(module, "Network")
       .def(py::init<py::handle, const std::vector<std::string>&>())
@@ -63,8 +63,7 @@ static void add_ranker(py::module_& module) {
       .def("ranked", &ListingRanker::ranked);
   py::class_<HistoryRanker>(module, "HistoryRanker")
       .def(py::init<std::shared_ptr<FeatureSource>, py::handle>())
-      .def("ranked", &HistoryRanker::ranked)
-      .def("scores", &HistoryRanker::scores);
+      .def("ranked", &HistoryRanker::ranked);
 }
 
 static void add_tables(py::module_& module) {

@@ -226,20 +226,6 @@ class HistoryRanker {
     return lists.result();
   }
 
-  // Returns the scores of distinct candidates that a caller brings, for one history.
-  Array<float> scores(const Array<Row>& clicks, py::handle pools, const Array<Row>& given) const {
-    require(clicks.shape(0) == 1, "Give one history.");
-    check_rows(given, source_->size());
-    Array<float> scores(given.size());
-    Features features;
-    source_->each_history(clicks, Lists(pools), [&](Index, HistoryCandidates& history, Index) {
-      history.take(given.data(), given.size());
-      source_->of_history(history, features);
-      network_.score(features, scores.mutable_data());
-    });
-    return scores;
-  }
-
  private:
   std::shared_ptr<const FeatureSource> source_;
   Network network_;

@@ -80,9 +80,11 @@ class RevisedTable : public Table {
   }
 
   bool read(Row row, std::vector<Scored>& list) const override {
+    if (row >= 0) ranker_.source->listings.vectors.prefetch(row);
     if (!Table::read(row, list) || states_[row] & ARRIVED) return list.clear(), false;
     if (holds_[row].load(std::memory_order_relaxed)) return true;
 
+    for (const Scored& entry : list) __builtin_prefetch(&states_[entry.row]);
     std::vector<Row> stale = arrivals_near(row, list);
     uint8_t states = states_[row];
     for (const Scored& entry : list) states |= states_[entry.row];
@@ -133,20 +135,29 @@ class RevisedTable : public Table {
     const Index wanted_anywhere = std::ceil(NEAREST_ANYWHERE * lists.width());
     const Index wanted_within = std::ceil(NEAREST_IN_MARKET * lists.width());
 
+    // Reading the candidates from memory is most of the work, so they are asked for well ahead.
+    // One that is no arrival still has the vector that the table was made with.
+    const Index size = list.size(), ahead = std::min(size, wanted_anywhere);
+    const auto prefetch = [&](Index n) {
+      const Row other = list[n].row;
+      vectors.prefetch(other), __builtin_prefetch(markets + other);
+    };
     std::vector<float> cosines(arrivals_.size());
     float nearest = NO_SCORE, nearest_within = NO_SCORE;
     for (size_t n = 0; n < arrivals_.size(); ++n) {
-      if (n % 4 == 0 && n / 4 < list.size()) vectors.prefetch(list[n / 4].row);
+      if (n % 4 == 0 && Index(n / 4) < ahead) prefetch(n / 4);
       nearest = std::max(nearest, cosines[n] = cosine(&arrival_vectors_[n * vectors.width()]));
       if (in_market(arrivals_[n].market)) nearest_within = std::max(nearest_within, cosines[n]);
     }
     // Mostly, enough candidates are nearer than the nearest arrival, which settles it.
     Index room = wanted_anywhere, room_within = nearest_within > NO_SCORE ? wanted_within : 0;
-    for (const Scored& entry : list) {
-      if (states_[entry.row] & ARRIVED) continue;
-      const float own = cosine(vectors[entry.row]);
+    for (Index n = 0, asked = std::min<Index>(ahead, (arrivals_.size() + 3) / 4); n < size; ++n) {
+      while (asked < std::min(size, n + std::max(room, room_within) + 4)) prefetch(asked++);
+      const Row other = list[n].row;
+      if (states_[other] & ARRIVED) continue;
+      const float own = cosine(vectors.in_base(other));
       room -= own >= nearest;
-      room_within -= (own >= nearest_within) & in_market(markets[entry.row]);
+      room_within -= (own >= nearest_within) & in_market(markets[other]);
       if (room <= 0 && room_within <= 0) return {};
     }
 
@@ -155,7 +166,7 @@ class RevisedTable : public Table {
       std::vector<Scored> entries;
       for (const Scored& entry : list) {
         if (states_[entry.row] & ARRIVED || !in_scope(markets[entry.row])) continue;
-        entries.push_back({entry.row, cosine(vectors[entry.row])});
+        entries.push_back({entry.row, cosine(vectors.in_base(entry.row))});
       }
       for (size_t n = 0; n < arrivals_.size(); ++n) {
         if (in_scope(arrivals_[n].market)) entries.push_back({arrivals_[n].row, cosines[n]});

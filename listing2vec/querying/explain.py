@@ -1,5 +1,6 @@
 """In plain words: where a listing's vector came from, and why one listing is shown for another."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -8,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from listing2vec.content.encoders import EARTH_RADIUS_KM, Encoder, LabelsEncoder, on_globe
-from listing2vec.content.model import PLACE
+from listing2vec.content.encoders import Encoder, LabelsEncoder
+from listing2vec.content.model import PLACE, values_of
 from listing2vec.content.tokens import words
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Ragged, unit
 from listing2vec.core.catalogue import rows_among
+from listing2vec.native import content as native
 from listing2vec.querying.retriever import Retriever
 from listing2vec.ranking.cold_start import CONTENT
 from listing2vec.ranking.features import group_of
@@ -152,8 +154,8 @@ def _reasons(
             first, second = [word for word in words(first) if word not in repeated], words(second)
         if sentence := _in_common(name, kind, first, second, encoder):
             yield f"attribute {name}", sentence
-    degrees = np.array([[one[c.LATITUDE], one[c.LONGITUDE]] for one in (query, other)], float)
-    km = EARTH_RADIUS_KM * float(np.linalg.norm(np.subtract(*on_globe(*degrees.T))))
+    places = [values_of(one, PLACE)[0] for one in (query, other)]
+    km = native.EARTH_RADIUS_KM * math.dist(*native.on_globe(places))
     if km <= _NEAR_KM:
         yield f"attribute {PLACE}", f"They are {km:.1f} km apart."
 

@@ -22,7 +22,7 @@ from listing2vec.ranking.cold_start import ColdStart
 from listing2vec.ranking.reranker import Reranker, blocks
 from listing2vec.retrieval import conditions
 from listing2vec.retrieval.eligible import Eligible
-from listing2vec.retrieval.exact import RankedLists, Scan, VectorQueries
+from listing2vec.retrieval.exact import RankedLists, VectorQueries
 from listing2vec.retrieval.listings import Listings
 from listing2vec.retrieval.score import Scorer
 from listing2vec.retrieval.search import Search
@@ -138,18 +138,6 @@ class Retriever:
             search.scan_limit if search.index else len(listings),
             Neighbour,
         )
-
-    def score(self, history: Ints, candidates: Ints) -> Floats:
-        """Return the score of each of the rows that a caller brings, after a history of rows.
-
-        They may be of any market, inactive, repeated or in the history.
-        """
-        histories = Ragged.of(history, [len(history)])
-        distinct, places = np.unique(candidates, return_inverse=True)
-        if self.reranker:
-            return self.reranker.of_given(histories, distinct)[places]
-        queries = self.scorer.for_histories(histories, exclude_seen=False)
-        return Scan(self.scorer.vectors, self.scorer.prior, distinct).scores(queries)[0, places]
 
     def for_rows(
         self, rows: Ints, k: int, same_market: bool, step: Progress | None = None

@@ -121,8 +121,6 @@ class Rules:
         self.pins: dict[int, int] = {}
         """The row at each position, from 1."""
         self.new_slots, self.fill, self.fallback = 0, False, False
-        self.plain = not self.max_per
-        """Whether a list is just the start of its query's order, in one market or in all."""
         self._market_was_asked, self._allowed = False, _NO_ROWS
         for layer in layers:
             if given := {name: value for name, value in layer.items() if value is not None}:
@@ -191,7 +189,6 @@ class Rules:
             self.same_market, self._market_was_asked = flag(given.pop("same_market")), True
         if not given:
             return
-        self.plain = False
         self._read_filters(given, free_on)
         for name, most in _mapping(given, "max_per").items():
             conditions.kind_of(self.listings, name)

@@ -3,7 +3,6 @@
 A history's candidates are chosen from those of its clicks, in `native/candidates.hpp`.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 
@@ -27,6 +26,7 @@ _SHARES = {
 """Sources take turns to give their next best listing, each as often as its share."""
 _DEPTH = 0.8
 """A source with a share of one offers this part of the candidates. The others fill the rest."""
+_NONE = np.empty(0, np.int32)
 
 
 @dataclass(frozen=True)
@@ -45,19 +45,18 @@ class Candidates:
 
     def gather(self, rows: Ints, vectors: Floats, markets: Ints) -> Ints:
         """Return `width` rows for each query, padded with -1. An outside query has row -1."""
-        depths = _depths(self.width)
-        offers: dict[str, Ints] = {
-            name: np.full((len(rows), n), -1, np.int32) for name, n in depths.items()
-        }
-        offers["covisits"] = self._covisits.strongest(rows, depths["covisits"])
-        for market, lines, suffix in self._scopes(markets):
-            nearest, trending = offers[f"nearest{suffix}"], offers[f"trending{suffix}"]
-            eligible, hot = self._scope(market)
-            found = self.search.nearest(vectors[lines], eligible, nearest.shape[1], self._bitmap)
-            nearest[lines, : found.rows.shape[1]] = found.rows
-            trending[lines, : len(hot)] = hot
-        offered = np.hstack(list(offers.values())).take(_turns(self.width), axis=1)
-        return native.first_distinct(offered, rows, self.shown, self.width)
+        covisited = self._covisits.strongest(rows, _depths(self.width)["covisits"])
+        nearest, trending = self._offers(-1, vectors)
+        found = np.empty((len(rows), self.width), np.int32)
+        distinct = set(markets.tolist())
+        for market in distinct:
+            lines = slice(None) if len(distinct) == 1 else np.flatnonzero(markets == market)
+            near, hot = self._offers(market, vectors[lines]) if market >= 0 else (_NONE, _NONE)
+            sources = covisited[lines], nearest[lines], near, trending, hot  # as in `_SHARES`
+            found[lines] = native.take_turns(
+                sources, _turns(self.width), rows[lines], self.shown, self.width
+            )
+        return found
 
     @cached_property
     def shown(self) -> Bools:
@@ -72,18 +71,16 @@ class Candidates:
     def _bitmap(self) -> Bitmap:
         return np.packbits(self.shown, bitorder="little")
 
-    def _scope(self, market: int) -> tuple[Eligible, Ints]:
-        """Return the possible candidates of a market, or of all for -1, and the most trending."""
+    def _offers(self, market: int, vectors: Floats) -> tuple[Ints, Ints]:
+        """Return each vector's nearest and the most trending, of a market or of all for -1."""
+        depths, suffix = _depths(self.width), "" if market < 0 else " in market"
         if market not in self._by_market:
             eligible = Eligible(self.listings, market, [native.marked(self.shown)])
-            count = _depths(self.width)["trending" if market < 0 else "trending in market"]
-            self._by_market[market] = eligible, self._most_trending(eligible.rows(), count)
-        return self._by_market[market]
-
-    def _scopes(self, markets: Ints) -> Iterator[tuple[int, Ints | slice, str]]:
-        yield -1, slice(None), ""
-        for market in set(markets.tolist()) - {-1}:
-            yield market, np.flatnonzero(markets == market), " in market"
+            trending = self._most_trending(eligible.rows(), depths["trending" + suffix])
+            self._by_market[market] = eligible, trending
+        eligible, trending = self._by_market[market]
+        nearest = self.search.nearest(vectors, eligible, depths["nearest" + suffix], self._bitmap)
+        return nearest.rows, trending
 
     def _most_trending(self, rows: Ints, count: int) -> Ints:
         rows = rows[self.listings.clicks[rows] > 0]
@@ -104,6 +101,8 @@ def _depths(width: int) -> dict[str, int]:
 
 @cache
 def _turns(width: int) -> Ints:
-    """Return the columns of all sources side by side, in the order in which they are taken."""
-    times = [(np.arange(n) + 0.5) / _SHARES[name] for name, n in _depths(width).items()]
-    return np.concatenate(times).argsort(kind="stable")
+    """Return the number of the source that gives its next listing at each turn."""
+    depths = _depths(width)
+    times = np.concatenate([(np.arange(n) + 0.5) / _SHARES[name] for name, n in depths.items()])
+    sources = np.arange(len(depths), dtype=np.int32).repeat(list(depths.values()))
+    return sources[times.argsort(kind="stable")]

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from listing2vec.content.model import Attributes, ContentModel, Described, values_of
+from listing2vec.content.model import Attributes, ContentModel, Described
 from listing2vec.core.arrays import Bools, Floats, Ints, unit
 from listing2vec.ranking.features import ACTIVITY, STATS
 from listing2vec.retrieval.blend import Blend
 from listing2vec.retrieval.covisits import MEASURES
-from listing2vec.retrieval.nearby import RULE_ATTRIBUTES, Nearby
+from listing2vec.retrieval.nearby import Nearby
 from listing2vec.retrieval.score import weighted
 
 CONTENT: Final = "content"
@@ -70,8 +70,7 @@ class ColdStart:
         if predicted is not None and self.content_vectors:
             vectors, sources = unit(predicted_vectors(predicted)), [CONTENT] * count
         else:
-            values = {name: values_of(listings, name) for name in RULE_ATTRIBUTES}
-            vectors, sources = self.nearby.infer(values)
+            vectors, sources = self.nearby.infer(listings)
         totals = np.zeros((count, len(MEASURES)), np.float32)
         return {"vectors": vectors, "stats": stats, "totals": totals}, sources
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from listing2vec.content.encoders import Encoder
-from listing2vec.core.arrays import Floats, Ints, Ragged, Rows
+from listing2vec.core.arrays import Ints, Ragged, Rows
 from listing2vec.core.cpus import in_threads
 from listing2vec.core.progress import Progress
 from listing2vec.native import query as native
@@ -81,11 +81,6 @@ class Reranker:
         clicks = latest_clicks(histories)
         pools = self.of_listings(clicks[clicks >= 0])
         return RankedLists(*self.history_ranker.ranked(histories, clicks, pools, exclude_seen))
-
-    def of_given(self, history: Ragged, rows: Ints) -> Floats:
-        """Score distinct rows that a caller brings, in place of one history's own candidates."""
-        clicks = latest_clicks(history)
-        return self.history_ranker.scores(clicks, self.of_listings(clicks[0]), rows)
 
     def stored(self, rows: Ints) -> tuple[RankedLists, list[int]]:
         """Return the table's lists for these rows, and the positions of those that it lacks."""

@@ -8,10 +8,10 @@ from typing import Any, Final
 
 import numpy as np
 
-from listing2vec.content.encoders import EARTH_RADIUS_KM
 from listing2vec.core import columns as c
 from listing2vec.core.attributes import Kind
 from listing2vec.core.errors import InputError
+from listing2vec.native import content
 from listing2vec.native import query as native
 from listing2vec.retrieval.listings import LabelLists, Listings
 
@@ -97,7 +97,7 @@ def between(listings: Listings, name: str, low: float, high: float) -> Condition
 def within(listings: Listings, latitude: float, longitude: float, km: float) -> Condition:
     """Pass the listings that are at most `km` from a place."""
     latitudes, longitudes = listings.numbers(c.LATITUDE), listings.numbers(c.LONGITUDE)
-    angle = min(km / EARTH_RADIUS_KM, math.pi)
+    angle = min(km / content.EARTH_RADIUS_KM, math.pi)
     return native.within(latitudes, longitudes, latitude, longitude, angle)
 
 

@@ -77,13 +77,13 @@ class Search:
             return self._exact_nearest(vectors, eligible.rows(), n)
         found = self.index.nearest(vectors, n if eligible.market < 0 else 2 * n, bitmap)
         if eligible.market >= 0:
-            found = found.best(n, eligible.passes(found.rows))
+            found, _ = eligible.first(found, n)
         if len(changed := self._changed(eligible)):
             found = found.merged(self._exact_nearest(vectors, changed, n), n)
         return found
 
     def _exact_nearest(self, vectors: Floats, rows: Ints, n: int) -> RankedLists:
-        if self.device == "cpu" and len(vectors) > 1:
+        if self.device == "cpu":
             return RankedLists(*nearest.nearest_rows(self.vectors, rows, vectors, n))
         return self._exact(VectorQueries.plain(vectors), rows, self._no_prior, n)
 

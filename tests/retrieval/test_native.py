@@ -140,7 +140,7 @@ def test_a_row_out_of_range_is_an_error_and_no_crash(shop, row):
         lambda: Eligible(shop.listings, -1).passes(rows),
         lambda: retriever.scorer.for_histories(Ragged.singles(rows)),
         lambda: retriever.reranker.ranked(np.array([0]), rows[None]),
-        lambda: retriever.score(np.array([0]), rows),
+        lambda: retriever.reranker.after(Ragged.of([0, row], [2]), False),
     ):
         with pytest.raises(IndexError):
             call()

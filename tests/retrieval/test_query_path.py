@@ -46,13 +46,12 @@ def test_the_export_equals_similar_among_identical_new_listings(tmp_path, k, sam
     }
 
 
-@pytest.mark.parametrize("history", HISTORIES)
-def test_a_callers_candidates_score_as_they_do_when_recommended(shop, history):
-    found = shop.recommend(history, 30, False, exclude_seen=False)[::-2]
-    rows = shop.listings.known_rows([*names(found), "L7", "L599"])
-    scores = shop.retriever.score(shop.listings.known_rows(history), rows)
-    assert scores[:-2] == pytest.approx([one.score for one in found], abs=1e-4)
-    assert np.isfinite(scores).all()
+@pytest.mark.parametrize("filters", [{"max_price": 100}, {"market": "M1"}, {"exclude": ["L30"]}])
+def test_a_filtered_export_equals_similar(shop, filters):
+    table = pa.Table.from_batches(shop.neighbour_batches(**filters)).to_pandas()
+    assert table.groupby("listing_id").neighbour_id.agg(list).to_dict() == {
+        one: names(shop.similar(one, **filters)) for one in shop.listing_ids
+    }
 
 
 def test_a_history_is_ids_or_events(shop):
