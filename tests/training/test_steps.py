@@ -13,6 +13,7 @@ from listing2vec.core.settings.train import TrainSettings
 from listing2vec.training.draws import BLOCK, KEEP, RADIUS, below, happens, random_bits
 from listing2vec.training.kernels import open_kernel
 from listing2vec.training.kernels.base import KernelJob, Sweep
+from listing2vec.training.kernels.cpu_copies import NodeCopies
 from listing2vec.training.kernels.reference import ReferenceKernel
 from listing2vec.training.objective import Objective, initial_weights
 from listing2vec.training.samplers import Samplers
@@ -74,7 +75,8 @@ def assert_matches_reference(on, given):
     job, shard = awkward_case(**given)
     sweep = Sweep(KEY, rate=1e-4, slope=-1e-6)
     expected, expected_loss = change_and_loss("reference", job, shard, sweep)
-    change, loss = change_and_loss(on["backend"], replace(job, device=on["device"]), shard, sweep)
+    job = replace(job, device=on["device"], threads=on["threads"])
+    change, loss = change_and_loss(on["backend"], job, shard, sweep)
     assert np.abs(expected).max() > 1e-4
     np.testing.assert_allclose(change, expected, atol=0.01 * np.abs(expected).max())
     assert loss.pairs == expected_loss.pairs
@@ -102,6 +104,23 @@ def test_the_cpu_kernel_follows_the_reference_step_by_step_at_a_real_rate(on, pr
     expected, _ = change_and_loss("reference", job, shard, sweep)
     change, _ = change_and_loss(on["backend"], job, shard, sweep)
     np.testing.assert_allclose(change, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("case", ["hierarchical", "hierarchical-cbow"])
+@pytest.mark.parametrize("copied_bytes", [300, 1 << 16])
+def test_threads_with_their_own_upper_nodes_match_the_reference(case, copied_bytes, monkeypatch):
+    monkeypatch.setattr("listing2vec.training.kernels.cpu._PRODUCTS_PER_RUN", 1)
+    monkeypatch.setattr("listing2vec.training.kernels.cpu_copies._COPIED_BYTES", copied_bytes)
+    assert_matches_reference({"backend": "cpu", "device": "cpu", "threads": 3}, FAMILY[case])
+
+
+def test_threads_that_each_take_a_node_to_its_optimum_do_not_overshoot_it():
+    copies = NodeCopies(np.zeros((8, 8), np.float32), threads=2)
+    root = 6
+    with copies.lent(1000.0, 2) as one, copies.lent(1000.0, 2) as other:
+        copies.weights[[root + one.shift, root + other.shift]] = 1
+    assert (copies.weights[root] == 1).all()
+    assert not copies.weights[:root].any()
 
 
 def test_reused_negatives_repeat_every_block_and_the_cpu_kernel_follows_the_reference():

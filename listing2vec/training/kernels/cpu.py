@@ -12,6 +12,7 @@ from listing2vec.training.jit import compiled
 from listing2vec.training.kernels import cpu_pairs as pairs
 from listing2vec.training.kernels import cpu_paths, simd, vector_code
 from listing2vec.training.kernels.base import HOST_CAPACITY, KernelJob, Loss, Sweep, session_runs
+from listing2vec.training.kernels.cpu_copies import NodeCopies, Redirection
 from listing2vec.training.kernels.cpu_draws import Centres, draw_centres
 from listing2vec.training.kernels.cpu_pairs import address, start_of
 from listing2vec.training.kernels.simd import RowList, TableLayout, Terms
@@ -37,6 +38,8 @@ class _Scratch(NamedTuple):
     window: Ints
     mean: Floats
     """For CBOW: the window's rows, and twice their mean vector."""
+    path: Ints
+    """For hierarchical softmax: the current pair's nodes."""
     rows: Ints
     offsets: Floats
     counts: Floats
@@ -44,16 +47,17 @@ class _Scratch(NamedTuple):
     sizes: Floats
 
 
-@compiled(simd, vector_code, pairs, cpu_paths, Centres, Shard, Sweep, Objective)
+@compiled(simd, vector_code, pairs, cpu_paths, Centres, Redirection, Shard, Sweep, Objective)
 def _train_centres(
     weights: Floats,
     shard: Shard,
     first_session: int,
     sweep: Sweep,
-    paths: Ints,
     goal: Objective,
     centres: Centres,
     scratch: _Scratch,
+    paths: Ints,
+    redirection: Redirection,
 ) -> tuple[float, int]:
     """Take the steps of each of `centres` in turn. Return the loss and the number of pairs."""
     rows, coming = scratch.rows, start_of(scratch.coming)
@@ -65,6 +69,7 @@ def _train_centres(
         start_of(scratch.products),
         start_of(scratch.sizes),
     )
+    path = Terms(start_of(scratch.path), terms.offsets, terms.counts, terms.products, terms.sizes)
     sources = TableLayout(start_of(weights), weights.strides[0])
     contexts = TableLayout(address(sources, goal.context_start), weights.strides[0])
     negatives, last = centres.negatives.shape[1], centres.offsets[-1] - 1
@@ -82,7 +87,9 @@ def _train_centres(
                 simd.prefetch(start_of(paths) + farthest * paths.strides[0], paths.strides[0])
                 simd.prefetch(address(sources, entering), sources.row_bytes)
                 leaf = pairs.row_at(centres, min(centre + ahead, last)) if goal.cbow else entering
-                early, late = pairs.halves(cpu_paths.nodes_address(paths, leaf), prefetched_nodes)
+                nodes = cpu_paths.nodes_address(paths, leaf)
+                simd.copy_path(nodes, coming, prefetched_nodes, redirection)
+                early, late = pairs.halves(coming, prefetched_nodes)
             else:
                 scratch.coming[0], scratch.coming[1] = entering, entering - goal.context_start
                 drawn = pairs.negatives_address(centres, min(centre + ahead, last))
@@ -109,8 +116,8 @@ def _train_centres(
                 for pair in range(end):
                     positive = rows[np.uint64(pair)]
                     nodes = cpu_paths.nodes_address(paths, positive)
-                    path = Terms(nodes, terms.offsets, terms.counts, terms.products, terms.sizes)
                     count, sides = cpu_paths.depth_and_sides(paths, positive)
+                    simd.copy_path(nodes, path.rows, count, redirection)
                     simd.label_path(path, count, sides)
                     simd.dot_products(source, sources, path, count, early)
                     loss += simd.descend(source, sources, path, count, late, 0, rate, _NO_DECAY)
@@ -149,10 +156,13 @@ class CpuKernel:
         products = job.weights.shape[1] * job.objective.window * max(LANES, self._negatives)
         self._run = max(1, _PRODUCTS_PER_RUN // products)
         self.stride = self._run * _RUNS_PER_THREAD * job.threads
+        copied = job.objective.hierarchical and job.threads > 1
+        self._copies = NodeCopies(job.weights, job.threads) if copied else None
+        self._weights = self._copies.weights if self._copies else job.weights
 
         # Compile now, on the caller's thread where Ctrl-C reaches it, and outside the timing.
         nothing = np.empty(0, np.int32), np.zeros(1, np.int64)
-        self._train_run(Shard(*nothing, *nothing, *nothing), Sweep(0, 0.0, 0.0), range(0))
+        self._train_run(Shard(*nothing, *nothing, *nothing), Sweep(0, 0.0, 0.0), 1, range(0))
 
     def load(self, shard: Shard) -> Shard:
         return shard
@@ -160,14 +170,15 @@ class CpuKernel:
     def train(self, shard: Shard, sessions: range, sweep: Sweep) -> Loss:
         runs = session_runs(shard.offsets, sessions, self._run)
         # On Ctrl-C, `map` cancels the runs that have not started.
+        threads = min(self._job.threads, len(runs))
         with ThreadPoolExecutor(self._job.threads) as pool:
-            return sum(pool.map(partial(self._train_run, shard, sweep), runs), Loss())
+            return sum(pool.map(partial(self._train_run, shard, sweep, threads), runs), Loss())
 
     def weights(self) -> NDArray[np.float32]:
-        return self._job.weights
+        return self._weights[: len(self._job.weights)]
 
-    def _train_run(self, shard: Shard, sweep: Sweep, run: range) -> Loss:
-        weights, goal = self._job.weights, self._job.objective
+    def _train_run(self, shard: Shard, sweep: Sweep, threads: int, run: range) -> Loss:
+        weights, goal = self._weights, self._job.objective
         centres = draw_centres(self._job, shard, run, sweep.key)
         bookings = shard.booking_offsets[run.stop] - shard.booking_offsets[run.start]
         window = min(2 * goal.window + 1, len(centres.rows))
@@ -176,11 +187,17 @@ class CpuKernel:
             coming=np.zeros(most_terms, np.int32),
             window=np.empty(window, np.int32),
             mean=aligned_zeros(2, weights.shape[1]),
+            path=np.zeros(most_terms, np.int32),
             rows=np.zeros(most_terms + window + bookings, np.int32),
             offsets=np.zeros(most_terms, np.float32),
             counts=np.zeros(most_terms, np.float32),
             products=aligned_zeros(most_terms, LANES),
             sizes=np.zeros(most_terms, np.float32),
         )
-        arguments = weights, shard, run.start, sweep, self._paths, goal, centres, scratch
-        return Loss(*_train_centres(*arguments))
+        arguments = weights, shard, run.start, sweep, goal, centres, scratch, self._paths
+        if not self._copies:
+            return Loss(*_train_centres(*arguments, Redirection()))
+        rate = sweep.rate + sweep.slope * int(shard.offsets[run.start])
+        estimated_pairs = int(centres.offsets[-1]) * (1 if goal.cbow else goal.window)
+        with self._copies.lent(rate * estimated_pairs, threads) as redirection:
+            return Loss(*_train_centres(*arguments, redirection))

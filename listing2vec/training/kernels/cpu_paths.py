@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from listing2vec.core.arrays import Ints
 from listing2vec.training.jit import compiled, inlined
+from listing2vec.training.objective import LANES
 
 FIRST_NODE = 3
 """A row of the table has the path's length, two words with a bit for each side, and its nodes."""
@@ -23,7 +24,8 @@ def path_table(tree: Ints) -> NDArray[np.int32]:
     link = tree[:listings].min()
     while link >= 0:
         longest, link = longest + 1, tree[link >> 1]
-    table = np.zeros((listings, FIRST_NODE + longest), np.int32)
+    # The kernel reads a path `LANES` nodes at a time, so the last one needs room after it.
+    table = np.zeros((listings + LANES, FIRST_NODE + longest), np.int32)[:listings]
     _list_paths(tree, table)
     return table
 

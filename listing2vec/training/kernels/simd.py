@@ -255,6 +255,16 @@ def copy_rows(b: VectorBuilder, source: Any, target: Any, count: Any) -> None:
         b.write(b.read(source, chunk), target, chunk)
 
 
+@_intrinsic()
+def copy_path(b: VectorBuilder, source: Any, target: Any, count: Any, redirection: Any) -> None:
+    """Do as `copy_rows`, and apply a `cpu_copies.Redirection` to the copy."""
+    first, shift = (b.splat(b.trunc(n, I32)) for n in cgutils.unpack_tuple(b, redirection, 2))
+    with b.each(b.vectors_for(count)) as chunk:
+        rows = b.read_ints(source, chunk)
+        rows = b.select(b.icmp_signed(">=", rows, first), b.add(rows, shift), rows)
+        b.write(b.bitcast(rows, filled(0).type), target, chunk)
+
+
 def _tiles(b: VectorBuilder, row_bytes: ir.Value) -> Iterator[tuple[ir.Value, range]]:
     """Loop over a row by whole tiles, and then over its rest by single vectors.
 

@@ -98,9 +98,10 @@ class VectorBuilder(ir.IRBuilder):
         return self.load(self.gep(self.inttoptr(address, kind.as_pointer()), [index]))
 
     def prefetch(self, address: ir.Value) -> None:
+        """Prefetch for writing, which also takes the line from any other core that holds it."""
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, I32, I32, I32])
         function = cgutils.get_or_insert_function(self.module, kind, "llvm.prefetch.p0")
-        self.call(function, [self.inttoptr(address, cgutils.voidptr_t), I32(0), I32(3), I32(1)])
+        self.call(function, [self.inttoptr(address, cgutils.voidptr_t), I32(1), I32(3), I32(1)])
 
     def _pointer(self, address: ir.Value, block: ir.Value) -> ir.Value:
         return self.gep(self.inttoptr(address, _FLOATS.as_pointer()), [block])
