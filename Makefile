@@ -74,7 +74,7 @@ docs: install
 
 bench-gpu: install
 	$(BIN)/pytest -m gpu
-	$(BIN)/python -m benchmarks.train_gpu
+	$(BIN)/python -m benchmarks.train_gpu $(if $(LISTING2VEC_DATA),--real $(LISTING2VEC_DATA)/diginetica)
 
 # Under an hour on two cores. The real-data parts need LISTING2VEC_DATA: see docs/quality.md.
 BENCH_FOLDER ?= build/bench

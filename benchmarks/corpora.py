@@ -14,7 +14,7 @@ from listing2vec.core.sessions import Sessions
 _LISTINGS_PER_MARKET = 2500
 _MEAN_SESSION = 10
 _TASTE_WIDTH = 30
-_COSINES_AT_ONCE = 1 << 25
+_COSINES_AT_ONCE = {"cpu": 1 << 24, "cuda": 1 << 28}
 
 
 @dataclass(frozen=True)
@@ -67,16 +67,18 @@ class DataSet:
         return cls(train, markets, [case[-2:] for case in test if case[-1] != case[-2]])
 
 
-def hit_rate(moves: list[list[str]], listing_ids: list[str], vectors: Floats) -> float:
+def hit_rate(
+    moves: list[list[str]], listing_ids: list[str], vectors: Floats, device: str = "cpu"
+) -> float:
     """Per cent of moves to one of the 20 nearest by cosine. Ties and unknown ids miss."""
-    unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-    cases = rows_among([listing for move in moves for listing in move], listing_ids).reshape(-1, 2)
-    cases, hits = cases[(cases >= 0).all(axis=1)], 0
-    at_once = _COSINES_AT_ONCE // len(unit)
-    for start in range(0, len(cases), at_once):
-        queries, targets = cases[start : start + at_once].T
-        cosines, each = unit[queries] @ unit.T, np.arange(len(queries))
-        cosines[each, queries] = -np.inf
-        ranks = np.count_nonzero(cosines >= cosines[each, targets, None], axis=1)
-        hits += int(np.count_nonzero(ranks <= 20))
+    import torch
+
+    unit = torch.nn.functional.normalize(torch.tensor(vectors, device=device))
+    rows = rows_among([listing for move in moves for listing in move], listing_ids).reshape(-1, 2)
+    cases, hits = torch.tensor(rows[(rows >= 0).all(axis=1)], device=device).long(), 0
+    for block in cases.split(max(1, _COSINES_AT_ONCE[device] // len(unit))):
+        queries, targets = block.split(1, dim=1)
+        cosines = (unit[queries[:, 0]] @ unit.T).scatter_(1, queries, -torch.inf)
+        ranks = (cosines >= cosines.gather(1, targets)).sum(dim=1)
+        hits += int((ranks <= 20).sum())
     return 100 * hits / len(moves)

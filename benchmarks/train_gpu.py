@@ -1,63 +1,83 @@
-"""Speed and quality of the GPU back ends beside the CPU's, on simulated sessions."""
+"""Speed and quality of the GPU back ends beside the CPU's, with each preset's default settings."""
 
 import argparse
 import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from benchmarks.corpora import Corpus, hit_rate
-from listing2vec.core.errors import SettingsError
+from benchmarks.corpora import Corpus, DataSet, hit_rate
+from listing2vec import fit
+from listing2vec.core.cpus import usable_cpus
+from listing2vec.core.embeddings import Embeddings
 from listing2vec.core.settings.train import TrainSettings
-from listing2vec.training.device import choose_device
+from listing2vec.training.device import NoGpu, find_gpu
 from listing2vec.training.loop import train
 
-HELD_OUT_SESSIONS = 5000
+HELD_OUT_SESSIONS = 20_000
+
+Trainer = Callable[..., Embeddings]
+"""Takes `[train]` settings as keywords."""
 
 
-def print_rows(listings: int, clicks: int, preset: str, epochs: int, device: str) -> None:
+def simulated(listings: int, clicks: int) -> tuple[Trainer, list[list[str]]]:
+    """Return a trainer on simulated sessions, and the first moves of further sessions."""
     corpus = Corpus.simulated(listings, clicks)
     split = len(corpus.sessions) - min(HELD_OUT_SESSIONS, len(corpus.sessions) // 10)
     sessions, held_out = corpus.sessions.between(0, split), corpus.sessions.clicks.offsets[split:-1]
     first_moves = corpus.sessions.clicks.values[held_out[:, None] + [0, 1]]
     moves = np.array(sessions.listing_ids)[first_moves[first_moves[:, 0] != first_moves[:, 1]]]
 
-    speeds = {}
-    for backend in ("torch", "triton", "cpu"):
-        on = {"backend": backend, "device": "cpu" if backend == "cpu" else device}
-        settings = TrainSettings.model_validate(
-            {"preset": preset, "dim": 32, "epochs": epochs, **on}
-        )
-        train(sessions.between(0, 100), corpus.markets, settings)  # compiles
-        trained = train(sessions, corpus.markets, settings)
-        speed = speeds[backend] = trained.summary.clicks_per_second
-        hits = hit_rate(moves.tolist(), trained.listing_ids, trained.vectors)
-        print(
-            f"| {listings:,} | {preset} | {backend} on {on['device']} | {speed / 1e6:.2f} "
-            f"| {speed / speeds['torch']:.1f} | {hits:.1f} |",
-            flush=True,
-        )
+    def trainer(**settings: Any) -> Embeddings:
+        return train(sessions, corpus.markets, TrainSettings.model_validate(settings))
+
+    return trainer, moves.tolist()
+
+
+def print_rows(name: str, trainer: Trainer, moves: list[list[str]]) -> None:
+    for preset in ("tuned", "paper"):
+        speeds = {}
+        for backend, device in (("cpu", "cpu"), ("torch", "cuda"), ("triton", "cuda")):
+            settings: dict[str, Any] = {"preset": preset, "backend": backend, "device": device}
+            fit([["compiles", "the", "kernel"]], **settings)
+            started = time.perf_counter()
+            trained = trainer(**settings)
+            seconds = time.perf_counter() - started
+            speed = speeds[backend] = trained.summary.clicks_per_second
+            hits = hit_rate(moves, trained.listing_ids, trained.vectors, "cuda")
+            print(
+                f"| {name} | {preset} | {backend} | {speed / 1e6:.1f} "
+                f"| {speed / speeds['cpu']:.1f} | {seconds:.1f} | {hits:.1f} |",
+                flush=True,
+            )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--listings", type=int, nargs="+", default=[4_500_000, 3000])
+    parser.add_argument("--listings", type=int, nargs="*", default=[4_500_000, 3000])
     parser.add_argument("--clicks-per-listing", type=int, default=20)
-    parser.add_argument("--epochs", type=int, default=10)
-    parser.add_argument("--device", default="cuda", help="cpu needs TRITON_INTERPRET=1")
+    parser.add_argument("--real", type=Path, help="folder with train.txt, test.txt, listings.csv")
     args = parser.parse_args()
     try:
-        choose_device(TrainSettings.model_validate({"device": args.device}))
-    except SettingsError:
-        sys.exit("This benchmark needs a CUDA device, and torch finds none.")
+        gpu = find_gpu()
+    except NoGpu as reason:
+        sys.exit(f"This benchmark needs a CUDA device, but {reason}.")
 
     print(
-        "| Listings | Preset | Back end | M clicks/s | Times torch | HR@20, simulated |\n"
-        "|---|---|---|---|---|---|"
+        f"{gpu.name}, beside {usable_cpus()} cores.\n\n"
+        "| Sessions | Preset | Back end | M clicks/s | Times the CPU | Seconds in all | HR@20 |\n"
+        "|---|---|---|---|---|---|---|"
     )
+    if args.real:
+        data = DataSet.read(args.real)
+        print_rows(args.real.name, partial(fit, data.lines, markets=data.markets), data.moves)
     for listings in args.listings:
-        for preset in ("paper", "tuned"):
-            clicks = listings * args.clicks_per_listing
-            print_rows(listings, clicks, preset, args.epochs, args.device)
+        trainer, moves = simulated(listings, listings * args.clicks_per_listing)
+        print_rows(f"Simulated, {listings:,} listings", trainer, moves)
 
 
 if __name__ == "__main__":

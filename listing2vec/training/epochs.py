@@ -2,9 +2,11 @@
 
 import logging
 import time
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,11 @@ _LAST_RATE = 1e-4
 """The share of the learning rate that is left at the end."""
 _LARGEST_WEIGHT = 1e3
 """Trained weights are of the order of 1, so one past this has diverged."""
+_SAVED_PER_SECOND = 100_000_000
+"""A checkpoint waits for a second of training for each so many bytes of weights. On a GPU, writing
+one after every epoch would take longer than the training."""
+_MOST_LOADERS = 12
+"""A GPU trains on a shard ten times sooner than a core builds one, so several cores build them."""
 
 
 @dataclass(frozen=True)
@@ -66,9 +73,11 @@ class Epochs:
         settings, checkpoint = self.settings, self.checkpoint
         losses = checkpoint.restore(self.job.weights) if checkpoint else []
         kernel = backend.open(self.job)
-        feed = _Feed(self.shards, kernel)
+        loaders = 1 if backend.device == "cpu" else min(self.job.threads, _MOST_LOADERS)
+        feed = _Feed(self.shards, kernel, loaders)
 
         resumed, started = len(losses), time.perf_counter()
+        saved = started
         with progress("Training", total=settings.epochs) as step:
             step.advance(resumed)
             for epoch in range(resumed, settings.epochs):
@@ -78,8 +87,10 @@ class Epochs:
                     note = f"epoch {epoch + 1}/{settings.epochs}, loss {loss.mean:.3f}"
                     step.advance(share, f"{note}, {speed:,.0f} clicks/s")
                 losses.append(loss.mean)
-                if checkpoint and len(losses) < settings.epochs:
+                due = time.perf_counter() - saved >= self.job.weights.nbytes // _SAVED_PER_SECOND
+                if checkpoint and due and len(losses) < settings.epochs:
                     checkpoint.save(kernel.weights(), losses)
+                    saved = time.perf_counter()
         weights = kernel.weights()
         if checkpoint:
             checkpoint.remove()
@@ -95,10 +106,10 @@ class _Loaded:
 
 
 class _Feed:
-    """Loads shards one ahead of their use, and keeps as many as the kernel has room for."""
+    """Loads shards ahead of their use, and keeps as many as the kernel has room for."""
 
-    def __init__(self, shards: Shards, kernel: Kernel) -> None:
-        self._shards, self._kernel = shards, kernel
+    def __init__(self, shards: Shards, kernel: Kernel, loaders: int) -> None:
+        self._shards, self._kernel, self._loaders = shards, kernel, loaders
         self._kept: dict[int, _Loaded] = {}
         self._room = kernel.capacity
 
@@ -106,22 +117,22 @@ class _Feed:
         return len(self._shards)
 
     def in_order(self, numbers: list[int]) -> Iterator[_Loaded]:
-        with ThreadPoolExecutor(1) as pool:
-            coming = pool.submit(self._load, numbers[0])
-            for number in numbers[1:]:
-                current, coming = coming, pool.submit(self._load, number)
-                yield current.result()
-            yield coming.result()
+        with ThreadPoolExecutor(self._loaders) as pool:
+            started = (pool.submit(self._load, number) for number in numbers)
+            coming = deque(islice(started, self._loaders))
+            for number in numbers:
+                coming.extend(islice(started, 1))
+                loaded = coming.popleft().result()
+                if number not in self._kept and loaded.offsets[-1] <= self._room:
+                    self._room -= int(loaded.offsets[-1])
+                    self._kept[number] = loaded
+                yield loaded
 
     def _load(self, number: int) -> _Loaded:
         if number in self._kept:
             return self._kept[number]
         shard = self._shards[number]
-        loaded = _Loaded(self._kernel.load(shard), shard.offsets)
-        if len(shard.tokens) <= self._room:
-            self._room -= len(shard.tokens)
-            self._kept[number] = loaded
-        return loaded
+        return _Loaded(self._kernel.load(shard), shard.offsets)
 
 
 def _epoch(

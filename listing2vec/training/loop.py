@@ -38,7 +38,7 @@ def train(
 
     `markets` has a code for each row, or -1. `rejections[n]` holds rows, two by two, that are
     negatives of each other whenever session `n` is trained. The file `checkpoint` is written
-    after each epoch, resumed from if it is of this same training, and removed at the end.
+    between epochs, resumed from if it is of this same training, and removed at the end.
 
     The listings that `start` has begin at its vectors. A `start` that does not fit the settings
     is left unused, with a line in the log that says why.

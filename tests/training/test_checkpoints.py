@@ -80,6 +80,16 @@ def test_a_damaged_checkpoint_is_named_and_training_starts_over(interrupted, cap
     assert "damaged" in caplog.text
 
 
+def test_weights_that_take_longer_to_write_than_to_train_are_not_saved(tmp_path, monkeypatch):
+    saved = []
+    monkeypatch.setattr(Checkpoint, "save", lambda _, weights, losses: saved.append(len(losses)))
+    trained(tmp_path / "checkpoint")
+    assert saved == [1, 2, 3]
+    monkeypatch.setattr("listing2vec.training.epochs._SAVED_PER_SECOND", 1)
+    trained(tmp_path / "checkpoint")
+    assert saved == [1, 2, 3]
+
+
 def test_training_finishes_where_no_checkpoint_can_be_written(tmp_path, caplog):
     (tmp_path / "file").touch()
     assert np.array_equal(trained(tmp_path / "file" / "checkpoint").vectors, trained().vectors)

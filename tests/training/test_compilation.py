@@ -140,8 +140,8 @@ from listing2vec.core.settings.train import TrainSettings
 from listing2vec.training.kernels.triton import launch_options, skipgram, tile_sizes
 from listing2vec.training.objective import Objective
 
-pointers = ["*fp32"] * 2 + ["*i64"] * 6 + ["*i32"] * 4 + ["*fp32", "*fp64", "*i64"]
-scalars = ["i32", "i32", "i64", "i32", "i32", "i32"] + ["fp32"] * 4 + ["constexpr"] * 6
+pointers = ["*fp32"] * 2 + ["*i64"] * 4 + ["*i32"] * 5 + ["*fp32", "*fp64", "*i64"]
+scalars = ["i32"] * 3 + ["fp32"] * 4 + ["constexpr"] * 4
 signature = dict(zip(skipgram.arg_names, pointers + scalars, strict=True))
 aligned = {{(n,): [["tt.divisibility", 16]] for n in range(len(pointers))}}
 sizes = tile_sizes(Objective.of(TrainSettings(), 100), {width})
@@ -171,21 +171,21 @@ def test_the_triton_kernel_compiles(tmp_path, capability, width, atomic):
     assert f".target sm_{capability}" in ptx
     assert atomic in ptx
     registers = int(re.search(r"REG:(\d+)", ptx)[1])
-    assert registers > 128, "or the limit on programs would bind before the registers do"
     if width == 64:
-        assert (registers <= 168, "bar.sync" in ptx) == (True, False)
+        assert registers <= 128, "or fewer than 16 lanes fit a multiprocessor"
 
 
 @HAS_TRITON
 def test_no_more_lanes_are_launched_than_the_registers_hold():
     from listing2vec.training.kernels.triton import resident_lanes
 
-    def on_132_multiprocessors(registers, columns, lanes):
-        return resident_lanes({"SLOTS": 8, "COLUMNS": columns, "LANES": lanes}, registers, 132)
+    def on_132_multiprocessors(registers, columns):
+        return resident_lanes({"SLOTS": 8, "COLUMNS": columns}, registers, 132)
 
-    assert on_132_multiprocessors(168, columns=64, lanes=1) == 132 * 12
-    assert on_132_multiprocessors(169, columns=32, lanes=2) == 132 * 8 * 2
-    assert on_132_multiprocessors(255, columns=512, lanes=1) == 132 * 2
+    assert on_132_multiprocessors(96, columns=32) == 132 * 16
+    assert on_132_multiprocessors(168, columns=64) == 132 * 12
+    assert on_132_multiprocessors(169, columns=64) == 132 * 8
+    assert on_132_multiprocessors(255, columns=512) == 132 * 2
 
 
 @HAS_TRITON

@@ -1,7 +1,7 @@
-"""The fused GPU back end: windows, bookings, both kinds of draws, dots and updates in one launch.
+"""The Triton back end: the steps of millions of centres in one launch.
 
-A lane steps through its own run of centres, as a CPU thread does. It keeps a centre and its
-negatives in registers for all of the centre's pairs, and adds their changes atomically once.
+A lane steps through its own run of centres, as a CPU thread does. For each step it reads the rows
+of up to eight positives and of their shared negatives at once, and adds their changes atomically.
 """
 
 # Triton reads a kernel's annotations as its own types.
@@ -14,47 +14,23 @@ import triton
 import triton.language as tl
 
 from listing2vec.core.errors import SettingsError
-from listing2vec.training import draws
 from listing2vec.training.kernels.base import KernelJob, Loss, Sweep
 from listing2vec.training.kernels.tensors import DeviceCentres, damping
 from listing2vec.training.kernels.torch import TorchKernel
 from listing2vec.training.kernels.torch_terms import rejection_terms
-from listing2vec.training.objective import Objective
+from listing2vec.training.kernels.triton_draws import draw, negative_slots
+from listing2vec.training.objective import PAIRS_PER_STEP, Objective
 
-_FLOATS_PER_PROGRAM = 512
-"""For the negatives of one warp's lanes. A program of one warp needs no barrier between warps."""
 _MOST_FLOATS_PER_WARP = 1024
 _MOST_WARPS = 8
 _MOST_REGISTERS = 255  # of a thread
 _REGISTERS_PER_SCHEDULER = 1 << 14  # Each of a multiprocessor's schedulers has its own.
 _SCHEDULERS = 4
+_MOST_PROGRAMS = 16
+"""Every supported GPU runs at least so many programs on a multiprocessor, if registers allow."""
 _CENTRES_PER_LISTING, _MOST_CENTRES = 128, 1 << 23  # in one launch, far outlasting its overhead
 
-_RADIUS = tl.constexpr(draws.RADIUS)
-_BLOCK, _COIN_STEP = tl.constexpr(draws.BLOCK), tl.constexpr(draws.COIN_STEP)
-_FIRST_NEGATIVE = tl.constexpr(draws.FIRST_NEGATIVE)
-
-
-@triton.jit
-def _random_bits(key, position, stream):
-    """`draws.random_bits`, which Triton cannot compile from there. `position` must be int64."""
-    bits = (key ^ (position | (stream << 40))).to(tl.uint64) * 0x9E3779B97F4A7C15
-    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
-    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
-    return bits ^ (bits >> 31)
-
-
-@triton.jit
-def _below(bits, size):
-    return tl.umulhi((bits >> 32).to(tl.uint32), size.to(tl.uint32)).to(tl.int32)
-
-
-@triton.jit
-def _slot_and_coin(key, position, stream, size):
-    bits = _random_bits(key, position // _BLOCK, stream.to(tl.int64))
-    turn = position % _BLOCK
-    coin = (bits + (turn * _COIN_STEP).to(tl.uint64)) & 0x3FFFFFFF
-    return (_below(bits, size) + turn.to(tl.int32)) % size, coin.to(tl.int32)
+_PAIRS_PER_STEP = tl.constexpr(PAIRS_PER_STEP)
 
 
 @triton.jit
@@ -77,35 +53,29 @@ def _softplus(x):
     return tl.maximum(x, 0.0) + tl.log(1 + tl.exp(-tl.abs(x)))
 
 
-@triton.jit(do_not_specialize=["count", "run", "key", "listings", "context_start", "window"])
+@triton.jit(do_not_specialize=["count", "run", "context_start"])
 def skipgram(
     weights,
     scales,
     rows,
     positions,
-    starts,
-    stops,
     bookings_starts,
     bookings_stops,
+    window_starts,
+    window_stops,
+    drawn_negatives,
     bookings,
-    catalogue,
-    market,
     market_span,
     market_correction,
     losses,
     pairs,
     count,
     run,
-    key,
-    listings,
     context_start,
-    window,
     first_rate,
     slope,
     decay,
     offset,
-    NEGATIVES: tl.constexpr,
-    MARKET_NEGATIVES: tl.constexpr,
     WIDTH: tl.constexpr,
     SLOTS: tl.constexpr,
     LANES: tl.constexpr,
@@ -116,88 +86,66 @@ def skipgram(
     loss, paired = tl.zeros([LANES], tl.float64), tl.zeros([LANES], tl.int64)
 
     for turn in range(run):
-        centre = lanes.to(tl.int64) * run + turn
+        centre = lanes * run + turn
         live = centre < count
-        row = tl.load(rows + centre, live, other=0)
-        position = tl.load(positions + centre, live, other=0)
-        rate = first_rate + slope * position.to(tl.float32)
+        row = tl.load(rows + centre, live, other=0).to(tl.int32)
+        rate = first_rate + slope * tl.load(positions + centre, live, other=0).to(tl.float32)
+        negative = tl.load(drawn_negatives + centre.to(tl.int64) * SLOTS + slots, live, other=-1)
+        drawn = negative >= 0
+        low = tl.load(window_starts + centre, live, other=0)
+        neighbours = tl.load(window_stops + centre, live, other=1) - low - 1
+        booked = tl.load(bookings_starts + centre, live, other=0)
+        booked_stop = tl.load(bookings_stops + centre, live, other=0)
+        candidates = neighbours + (booked_stop - booked).to(tl.int32)
 
-        drawn = live[None, :] & (slots < NEGATIVES + MARKET_NEGATIVES)
-        nearby = slots >= NEGATIVES
         market_start = tl.load(market_span + 2 * row)
         market_stop = market_start + tl.load(market_span + 2 * row + 1)
-        first = tl.where(nearby, market_start[None, :], 0)
-        size = tl.where(nearby, market_stop[None, :], listings) - first
-        slot, coin = _slot_and_coin(key, position[None, :], slots + _FIRST_NEGATIVE, size)
-        slot += first
-        probability = tl.load(catalogue + 2 * slot, drawn & ~nearby, other=0)
-        probability += tl.load(market + 2 * slot, drawn & nearby, other=0)
-        alias = tl.load(catalogue + 2 * slot + 1, drawn & ~nearby, other=0)
-        alias += tl.load(market + 2 * slot + 1, drawn & nearby, other=0)
-        negative = tl.where(coin < probability, slot, alias)
-        drawn &= negative != row[None, :]
         corrected = offset - tl.load(market_correction + row)
-        inside = (market_start[None, :] <= negative) & (negative < market_stop[None, :])
-        offsets = tl.where(inside, corrected[None, :], offset)
-
-        radius = 1 + _below(_random_bits(key, position, tl.full([1], _RADIUS, tl.int64)), window)
-        low = tl.maximum(tl.load(starts + centre, live, other=0), centre - radius)
-        high = tl.minimum(tl.load(stops + centre, live, other=0), centre + radius + 1)
-        neighbours = tl.where(live, high - low - 1, 0)
-        booked = tl.load(bookings_starts + centre, live, other=0)
-        candidates = neighbours + tl.load(bookings_stops + centre, live, other=0) - booked
-
-        source_before = _read(weights, row, columns, live, WIDTH)
-        negatives_before = _read(weights, context_start + negative, columns, drawn, WIDTH)
-        source, negatives = source_before, negatives_before
-        for pair in range(tl.max(candidates).to(tl.int32)):
+        source = _read(weights, row, columns, live, WIDTH)
+        scale = tl.load(scales + row)
+        for first_pair in range(0, tl.max(candidates), _PAIRS_PER_STEP):
+            pair = first_pair + tl.arange(0, _PAIRS_PER_STEP)[:, None]
             in_window, listed = pair < neighbours, pair < candidates
-            other = low + pair + (low + pair >= centre).to(tl.int64)
-            positive = tl.load(rows + other, in_window, other=0)
+            other = low + pair + (low + pair >= centre).to(tl.int32)
+            positive = tl.load(rows + other, in_window, other=0).to(tl.int32)
             positive += tl.load(bookings + booked + pair - neighbours, listed & ~in_window, other=0)
             # No booking pairs with itself, nor does a neighbour where the table is shared.
             active = listed & (tl.where(in_window, context_start + positive, positive) != row)
-            applied = drawn & active[None, :] & (negative != positive[None, :])
+            applies = active[None, :, :] & (negative[:, None, :] != positive[None, :, :])
+            repeats = tl.where(drawn, tl.sum(applies.to(tl.float32), 1), 0.0)
 
-            context = _read(weights, context_start + positive, columns, active, WIDTH)
+            # Everything is read before anything is written, so that the reads overlap.
+            contexts = _read(weights, context_start + positive, columns, active, WIDTH)
+            negatives = _read(weights, context_start + negative, columns, drawn, WIDTH)
+            positive_scales = tl.load(scales + positive)
+            negative_scales = tl.load(scales + negative, drawn, other=0.0)
             at_home = (market_start <= positive) & (positive < market_stop)
-            logit = tl.sum(context * source, 1) + tl.where(at_home, corrected, offset)
-            logits = tl.sum(negatives * source[None, :, :], 2) + offsets
-            pull = tl.where(active, rate * tl.sigmoid(-logit), 0.0)[:, None]
-            push = tl.where(applied, rate[None, :] * tl.sigmoid(logits), 0.0)[:, :, None]
-            shrink = tl.where(active, rate * decay, 0.0)[:, None]
+            positive_logits = tl.sum(contexts * source, 2) + tl.where(at_home, corrected, offset)
+            nearby = (market_start <= negative) & (negative < market_stop)
+            negative_logits = tl.sum(negatives * source, 2) + tl.where(nearby, corrected, offset)
+            pull = tl.where(active, rate * tl.sigmoid(-positive_logits), 0.0)[:, :, None]
+            push = (rate * repeats * tl.sigmoid(negative_logits))[:, :, None]
+            shrink = tl.where(active, rate * decay, 0.0)[:, :, None]
 
-            change = pull * source - shrink * context
-            scale = tl.load(scales + positive)
-            _add(weights, context_start + positive, columns, active, change, scale, WIDTH)
-            move = pull * context - tl.sum(push * negatives, 0) - shrink * source
-            negatives -= push * source[None, :, :]
+            pulled, pushed = pull * source - shrink * contexts, -push * source
+            move = tl.sum(pull * contexts - shrink * source, 0) - tl.sum(push * negatives, 0)
+            _add(weights, context_start + positive, columns, active, pulled, positive_scales, WIDTH)
+            _add(weights, context_start + negative, columns, drawn, pushed, negative_scales, WIDTH)
+            _add(weights, row, columns, live, move, scale, WIDTH)
             source += move
 
-            terms = tl.sum(tl.where(applied, _softplus(logits), 0.0), 0)
-            loss += (terms + tl.where(active, _softplus(-logit), 0.0)).to(tl.float64)
-            paired += active.to(tl.int64)
-
-        _add(weights, row, columns, live, source - source_before, tl.load(scales + row), WIDTH)
-        changes, shares = negatives - negatives_before, tl.load(scales + negative)
-        _add(weights, context_start + negative, columns, drawn, changes, shares, WIDTH)
+            terms = tl.sum(tl.where(active, _softplus(-positive_logits), 0.0), 0)
+            loss += (terms + tl.sum(repeats * _softplus(negative_logits), 0)).to(tl.float64)
+            paired += tl.sum(active.to(tl.int32), 0)
 
     tl.store(losses + lanes, loss)
     tl.store(pairs + lanes, paired)
 
 
 def tile_sizes(goal: Objective, width: int) -> dict[str, int]:
-    """The kernel's compile-time sizes: as many lanes a program as have room in its registers."""
-    slots = triton.next_power_of_2(goal.negatives + goal.market_negatives)
+    """Return the kernel's compile-time sizes. On a GPU, each lane is a program."""
     columns = triton.next_power_of_2(width)
-    return {
-        "NEGATIVES": goal.negatives,
-        "MARKET_NEGATIVES": goal.market_negatives,
-        "WIDTH": width,
-        "SLOTS": slots,
-        "LANES": max(1, _FLOATS_PER_PROGRAM // (slots * columns)),
-        "COLUMNS": columns,
-    }
+    return {"WIDTH": width, "SLOTS": negative_slots(goal), "LANES": 1, "COLUMNS": columns}
 
 
 def launch_options(sizes: dict[str, int]) -> dict[str, Any]:
@@ -207,13 +155,10 @@ def launch_options(sizes: dict[str, int]) -> dict[str, Any]:
 
 
 def resident_lanes(sizes: dict[str, int], registers: int, multiprocessors: int) -> int:
-    """Return how many lanes a GPU runs at once, if each thread takes so many registers.
-
-    The kernel uses so many that no other limit of a multiprocessor is reached first.
-    """
+    """Return how many lanes a GPU runs at once, if each thread takes so many registers."""
     of_a_warp = 32 * 8 * triton.cdiv(registers, 8)  # A thread gets them in eights.
     warps = _SCHEDULERS * (_REGISTERS_PER_SCHEDULER // of_a_warp)
-    return multiprocessors * (warps // launch_options(sizes)["num_warps"]) * sizes["LANES"]
+    return multiprocessors * min(warps // launch_options(sizes)["num_warps"], _MOST_PROGRAMS)
 
 
 class TritonKernel(TorchKernel):
@@ -259,20 +204,19 @@ class TritonKernel(TorchKernel):
         compiled = skipgram[(programs,)](
             self._weights,
             self._scales(centres, run, sweep),
-            *centres,
+            centres.rows,
+            centres.positions,
+            centres.bookings_start,
+            centres.bookings_stop,
+            *draw(centres, goal, samplers, sweep.key),
             shard.bookings,
-            samplers.catalogue,
-            samplers.market,
             samplers.market_span,
             samplers.market_correction,
             losses,
             pairs,
             count,
             run,
-            sweep.key,
-            self._listings,
             goal.context_start,
-            goal.window,
             sweep.rate,
             sweep.slope,
             goal.weight_decay,
