@@ -32,7 +32,6 @@ def build(
     *,
     choices: BuildChoices | None = None,
     as_of: datetime | None = None,
-    device: str = "cpu",
     saved_signals: Path | None = None,
 ) -> RetrievalSummary:
     """Write the version into `folder`. Every trained or catalogued listing gets a row."""
@@ -47,7 +46,7 @@ def build(
     release_memory()
     components, as_of = assemble(inputs, choices), inputs.as_of
     del inputs
-    return write_version(folder, _with_a_fitting_ranker(components), settings, as_of, device)
+    return write_version(folder, _with_a_fitting_ranker(components), settings, as_of)
 
 
 def _with_a_fitting_ranker(components: Components) -> Components:

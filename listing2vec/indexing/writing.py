@@ -35,7 +35,7 @@ Where searches cost more, it holds fewer lists, so that the time of a run stays 
 
 
 def write_version(
-    folder: Path, components: Components, settings: Settings, as_of: datetime, device: str
+    folder: Path, components: Components, settings: Settings, as_of: datetime
 ) -> RetrievalSummary:
     """Save the components, build and calibrate their indexes, and compute the neighbour tables."""
     options, listings = settings.retrieval, components.listings
@@ -48,7 +48,7 @@ def write_version(
     recall = calibrate(index, RecallProbe.of(vectors), options.recall) if index else 1.0
     components = replace(components, index=index, scan_limit=options.scan_limit)
     components, served_recall = calibrate_served(components, options.recall)
-    _write_tables(folder, components.retriever(device), options)
+    _write_tables(folder, components.retriever(), options)
     return _write_summary(folder, components, engine, as_of, recall, served_recall)
 
 
@@ -110,7 +110,7 @@ def _write_tables(folder: Path, retriever: Retriever, options: RetrievalSettings
     rows = np.sort((-listings.clicks).argsort(kind="stable")[: _table_size(retriever, options)])
     if retriever.reranker:
         with progress("Neighbour table", len(rows)) as step:
-            table = retriever.reranker.table_of(rows, retriever.threads, step=step)
+            table = retriever.reranker.table_of(rows, usable_cpus(), step=step)
         table.save(folder, RANKED_TABLE)
         return
     across = options.any_market_table and listings.markets.max() >= 0

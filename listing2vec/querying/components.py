@@ -120,11 +120,9 @@ class Components:
             base=self,
         )
 
-    def search(self, device: str = "cpu") -> Search:
-        """Return the search for a device. A GPU uses no index, as it scans any size sooner."""
-        index = self.index if device == "cpu" else None
+    def search(self) -> Search:
         vectors, prior = self.listings.vectors, self.scorer.prior
-        return Search(vectors, prior, index, self.scan_limit, device, self.unindexed)
+        return Search(vectors, prior, self.index, self.scan_limit, self.unindexed)
 
     def feature_source(self, width: int, search: Search) -> FeatureSource:
         assert self.covisits
@@ -143,8 +141,8 @@ class Components:
             return self.base.cold_start
         return ColdStart(Nearby(self.listings), self.content, self.content_vectors)
 
-    def retriever(self, device: str = "cpu") -> Retriever:
-        search, reranker = self.search(device), None
+    def retriever(self) -> Retriever:
+        search, reranker = self.search(), None
         if self.ranker:
             source = self.feature_source(self.ranker.candidates, search)
             reranker = Reranker(source, self.ranker, self.ranked_table, self.changes)

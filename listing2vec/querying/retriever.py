@@ -169,7 +169,7 @@ class Retriever:
         # Queries of one market share a scan.
         by_market = np.lexsort((histories.lengths, markets))
         batches = (by_market[block] for block in blocks(len(histories), _QUERIES_AT_ONCE))
-        for done in in_threads(answer, batches, self.threads):
+        for done in in_threads(answer, batches, usable_cpus()):
             if step:
                 step.advance(done)
         return found
@@ -181,7 +181,3 @@ class Retriever:
         if self.reranker is None:
             return np.log1p(clicks, dtype=np.float32)
         return np.where(clicks > 0, recent_activity(self.reranker.source.profiles["stats"][:]), 0)
-
-    @property
-    def threads(self) -> int:
-        return usable_cpus() if self.search.device == "cpu" else 1

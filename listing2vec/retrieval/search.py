@@ -1,7 +1,6 @@
 """The best listings by the simple score: an exact scan where that is quick, else an index."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -46,16 +45,14 @@ class Index(Protocol):
 
 @dataclass(frozen=True)
 class Search:
-    """Without an index, every search is an exact scan. Large batches run on `device`."""
+    """Without an index, every search is an exact scan."""
 
     vectors: Rows
     prior: Floats
     index: Index | None = None
     scan_limit: int = 0
-    device: str = "cpu"
     unindexed: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     """Rows whose vectors the index lacks."""
-    _on_device: dict[int, Scan] = field(default_factory=dict, init=False)
 
     def best(self, queries: VectorQueries, eligible: Eligible, k: int) -> RankedLists:
         """Return the best `k` eligible listings for each query, in at most `k` columns."""
@@ -64,7 +61,7 @@ class Search:
         cost /= _COST_MARGIN if eligible.market < 0 else 1
         if not self._scans(eligible, max(self.scan_limit, cost)):
             return self._by_index(queries, eligible, k)
-        return self._exact(queries, eligible.rows(), self.prior, k)
+        return self._exact(queries, eligible.rows(), k)
 
     def nearest(self, vectors: Floats, eligible: Eligible, n: int, bitmap: Bitmap) -> RankedLists:
         """Return candidates for a ranker. `bitmap` marks at least the eligible listings.
@@ -83,13 +80,7 @@ class Search:
         return found
 
     def _exact_nearest(self, vectors: Floats, rows: Ints, n: int) -> RankedLists:
-        if self.device == "cpu":
-            return RankedLists(*nearest.nearest_rows(self.vectors, rows, vectors, n))
-        return self._exact(VectorQueries.plain(vectors), rows, self._no_prior, n)
-
-    @cached_property
-    def _no_prior(self) -> Floats:
-        return np.zeros(len(self.prior), np.float32)
+        return RankedLists(*nearest.nearest_rows(self.vectors, rows, vectors, n))
 
     def _scans(self, eligible: Eligible, limit: float) -> bool:
         if self.index is None or eligible.at_most() <= limit:
@@ -102,7 +93,7 @@ class Search:
         barred = np.bincount(queries.owners[queries.bonuses == -np.inf], minlength=len(queries))
         needed, found = k + barred, RankedLists.nothing(len(queries), k)
         changed = self._changed(eligible)
-        extra = self._exact(queries, changed, self.prior, k).rows
+        extra = self._exact(queries, changed, k).rows
         short, asked = np.arange(len(queries)), _ASKED_PER_RESULT * int(needed.max())
         while len(short) and asked <= self.scan_limit:
             enough = np.zeros(len(queries), bool)
@@ -113,7 +104,7 @@ class Search:
                 found.put(lines, self.scored(some, np.hstack([near, extra[lines]]), eligible, k))
             short, asked = short[~enough[short]], asked * _GROWTH
         if len(short):
-            found.put(short, self._exact(queries.take(short), eligible.rows(), self.prior, k))
+            found.put(short, self._exact(queries.take(short), eligible.rows(), k))
         return found
 
     def scored(self, queries: VectorQueries, near: Ints, eligible: Eligible, k: int) -> RankedLists:
@@ -132,22 +123,8 @@ class Search:
     def _changed(self, eligible: Eligible) -> Ints:
         return self.unindexed[eligible.passes(self.unindexed)] if len(self.unindexed) else _NONE
 
-    def _exact(self, queries: VectorQueries, rows: Ints, prior: Floats, k: int) -> RankedLists:
+    def _exact(self, queries: VectorQueries, rows: Ints, k: int) -> RankedLists:
         """Score all of `rows`. A batch does so by matrix products, for which it copies them."""
         if len(queries) == 1:
-            return RankedLists(*native.best_of_one(self.vectors, prior, rows, queries, k))
-        return self._scan(rows, prior).best(queries, k)
-
-    def _scan(self, rows: Ints, prior: Floats) -> Scan:
-        if self.device == "cpu" or len(rows) <= ALWAYS_SCANNED:
-            return Scan(self.vectors, prior, rows)
-        from listing2vec.retrieval.gpu import DeviceScan
-
-        # Batch after batch scans the same rows, which are sent to the device once. Two sets are
-        # kept: the whole catalogue's, and a market's.
-        key = hash((rows.tobytes(), id(prior)))
-        scan = self._on_device.pop(key, None) or DeviceScan(self.vectors, prior, rows, self.device)
-        self._on_device[key] = scan
-        if len(self._on_device) > 2:
-            del self._on_device[next(iter(self._on_device))]
-        return scan
+            return RankedLists(*native.best_of_one(self.vectors, self.prior, rows, queries, k))
+        return Scan(self.vectors, self.prior, rows).best(queries, k)

@@ -105,7 +105,7 @@ def _wanted_gpu(settings: TrainSettings, small: bool) -> Gpu | None:
     if settings.device == "cpu" or settings.backend in ("cpu", "reference"):
         return None
     if settings.device != "auto":
-        return device.named_gpu(settings.device)
+        return device.named_gpu(settings)
     if small and settings.backend == "auto" and device.has_gpu_driver():
         logger.info("Training runs on the CPU: the job is too small to gain from a GPU.")
         return None

@@ -25,22 +25,10 @@ class Gpu:
     name: str
 
 
-def choose_device(settings: TrainSettings) -> Device:
-    """The device for work other than training: the named one, or for `auto` a working CUDA GPU.
-
-    Training makes its own choice, by a race: see `choice.rank_backends`.
-    """
-    if settings.device == "cpu" or settings.backend in ("cpu", "reference"):
-        return "cpu"
-    if settings.device != "auto":
-        return named_gpu(settings.device).device
-    try:
-        return "cuda" if find_gpu().device == "cuda" else "cpu"
-    except NoGpu:
-        return "cpu"
-
-
-def named_gpu(device: str) -> Gpu:
+def named_gpu(settings: TrainSettings) -> Gpu | None:
+    """Return the GPU that `train.device` asks for, if any, or raise `SettingsError`."""
+    if (device := settings.device) in ("auto", "cpu"):
+        return None
     try:
         gpu = find_gpu()
         if gpu.device != device:

@@ -1,5 +1,4 @@
 from collections import Counter, defaultdict
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,16 +16,6 @@ from listing2vec.retrieval.annoy_index import AnnoyTrees
 from listing2vec.retrieval.exact import Scan, VectorQueries
 from listing2vec.retrieval.inverted_lists import InvertedLists
 from tests.stores import sessions_of
-
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
-
-
-def torch_device(name):
-    import torch
-
-    if name == "cuda" and not torch.cuda.is_available():
-        pytest.skip("no CUDA device")
-    return name
 
 
 def random_search(size, queries=70):
@@ -46,28 +35,6 @@ def test_a_scan_in_blocks_finds_what_a_full_sort_does(size, monkeypatch):
     np.fill_diagonal(scores, -np.inf)
     expected = candidates[(-scores[:, candidates]).argsort(axis=1)[:, :7]]
     assert (Scan(vectors, prior, candidates).best(queries, 7).rows == expected).all()
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_a_device_scan_matches(device):
-    from listing2vec.retrieval.gpu import DeviceScan
-
-    *arguments, queries = random_search(1023)
-    found = DeviceScan(*arguments, torch_device(device)).best(queries, 7)
-    expected = Scan(*arguments).best(queries, 7)
-    assert (found.rows == expected.rows).all()
-    assert found.scores == pytest.approx(expected.scores, abs=1e-5)
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_on_a_device_the_table_is_scanned_past_the_scan_limit(device, shop, monkeypatch):
-    monkeypatch.setattr("listing2vec.retrieval.search.ALWAYS_SCANNED", 100)
-    # To torch, "cpu:0" is the CPU. To the search, it is a device like any other.
-    name = torch_device(device).replace("cpu", "cpu:0")
-    components = replace(shop.components, index=object(), scan_limit=5, ranked_table=None)
-    rows = np.arange(0, 600, 3)
-    found = components.retriever(name).for_rows(rows, 12, False)
-    assert found.scores == pytest.approx(shop.retriever.for_rows(rows, 12, False).scores, abs=1e-3)
 
 
 def test_smoothing_adds_the_mean_of_the_covisited():

@@ -4,10 +4,12 @@ from importlib.util import find_spec
 
 import pytest
 
-from listing2vec.core.settings.train import TrainSettings
-from listing2vec.training.device import choose_device
+from listing2vec.training.device import NoGpu, find_gpu
 
-HAS_CUDA = choose_device(TrainSettings()) == "cuda"
+try:
+    HAS_CUDA = find_gpu().device == "cuda"
+except NoGpu:
+    HAS_CUDA = False
 ON_GPU = [pytest.mark.gpu, pytest.mark.skipif(not HAS_CUDA, reason="needs a CUDA device")]
 HAS_TRITON = pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")
 INTERPRETED = [HAS_TRITON, pytest.mark.skipif(HAS_CUDA, reason="Triton runs on the GPU instead")]

@@ -14,7 +14,7 @@ from listing2vec import fit
 from listing2vec.core.errors import SettingsError, TrainingError
 from listing2vec.core.settings.train import TrainSettings
 from listing2vec.training import checks, choice, device, kernels
-from listing2vec.training.device import Gpu, choose_device
+from listing2vec.training.device import Gpu
 from listing2vec.training.kernels.cpu import CpuKernel
 from listing2vec.training.kernels.reference import ReferenceKernel
 from listing2vec.training.loop import train
@@ -141,7 +141,6 @@ def test_a_named_device_is_used_even_where_the_cpu_is_faster(machine):
 def test_apple_silicon_is_used_only_if_it_wins(machine, seconds, winner):
     machine.gpu, machine.seconds["torch"] = Gpu("mps", "Apple silicon"), seconds
     assert chosen() == winner
-    assert choose_device(TrainSettings()) == "cpu"
 
 
 def test_triton_is_left_out_for_an_objective_that_it_lacks(machine):

@@ -78,7 +78,7 @@ def index(run: Run) -> None:
         Embeddings.open(run.path("trial")).save(draft, TRIAL_VECTORS)
     trained = Embeddings.open(run.path("trained"))
     trained.save(draft, FINAL_VECTORS)
-    ids, device = pa.array(trained.listing_ids, pa.string()), trained.summary.device
+    ids = pa.array(trained.listing_ids, pa.string())
     del trained  # `build` opens its own, which it frees as soon as it can.
     run.journal.retrieval = build(
         draft,
@@ -88,7 +88,6 @@ def index(run: Run) -> None:
         run.settings,
         choices=assessment.choices if assessment else _inherited_choices(run),
         as_of=run.cutoff,
-        device=device,
         saved_signals=run.path(FINAL_SIGNALS),
     )
 

@@ -10,7 +10,7 @@ from listing2vec.logs.events import read_events
 from listing2vec.logs.variants import count_for_groups
 from listing2vec.sessions.build import build_sessions
 from listing2vec.sessions.lines import read_session_files
-from listing2vec.training.device import choose_device
+from listing2vec.training.device import named_gpu
 from listing2vec.workflow.outcome import warn_if_stale
 from listing2vec.workflow.stages.catalogue import gather_catalogue
 from listing2vec.workflow.stages.counts import count_on_cluster
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 def read(run: Run) -> None:
     job, settings = run.job, run.settings
-    choose_device(settings.train)  # A missing GPU fails now, and not after hours of reading.
+    named_gpu(settings.train)  # A missing GPU fails now, and not after hours of reading.
     if settings.events.format == "sessions":
         gather_catalogue(run)
     else:
