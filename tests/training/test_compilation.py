@@ -176,6 +176,22 @@ def test_the_triton_kernel_compiles(tmp_path, capability, width, atomic):
 
 
 @HAS_TRITON
+def test_the_triton_draws_compile(tmp_path):
+    code = """
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+from listing2vec.training.kernels.triton_draws import draw_for_centres
+
+types = ["*i64"] * 4 + ["*i32"] * 6 + ["i32", "i64", "i32", "i32"] + ["constexpr"] * 4
+signature = dict(zip(draw_for_centres.arg_names, types, strict=True))
+sizes = {"NEGATIVES": 5, "MARKET_NEGATIVES": 2, "SLOTS": 8, "CENTRES": 128}
+source = ASTSource(draw_for_centres, signature, sizes)
+print(triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["ptx"])"""
+    assert ".target sm_90" in python(code, TRITON_CACHE_DIR=str(tmp_path))
+
+
+@HAS_TRITON
 def test_no_more_lanes_are_launched_than_the_registers_hold():
     from listing2vec.training.kernels.triton import resident_lanes
 
