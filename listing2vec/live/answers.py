@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from itertools import repeat
 from typing import Any, Final
 
 import numpy as np
@@ -94,11 +93,8 @@ class Personaliser:
         if self.group_of:
             position_of = {listing: position for position, listing in enumerate(candidates.ids)}
             positions = [position_of[self.group_of(listing)] for listing in ids]
-            scores, cosines = scores[positions], [cosines[position] for position in positions]
-        # This makes the tuples in a third of the time that calling `Neighbour` takes.
-        fields = zip(ids, scores.tolist(), cosines, strict=True)
-        found = list(map(tuple.__new__, repeat(Neighbour), fields))
-        return [found[position] for position in (-scores).argsort(kind="stable").tolist()]
+            scores, cosines = scores[positions], cosines[positions]
+        return native_query.best_first(Neighbour, ids, scores, cosines)
 
     def scores(self, network: Network, candidates: LiveCandidates) -> Floats:
         """Score candidates with one of this version's networks."""

@@ -101,6 +101,42 @@ class IdColumn {
   Array<uint64_t> lookup;
 };
 
+// Makes instances of a tuple class, in a fraction of the time that calling the class takes.
+class NeighbourMaker {
+ public:
+  explicit NeighbourMaker(const py::type& type)
+      : type_(reinterpret_cast<PyTypeObject*>(type.ptr())) {
+    require(PyType_IsSubtype(type_, &PyTuple_Type), "A neighbour is a tuple.");
+  }
+
+  py::object operator()(const py::object& id, float score, float cosine) const {
+    const py::tuple arguments = py::make_tuple(py::make_tuple(id, score, cosine));
+    PyObject* neighbour = PyTuple_Type.tp_new(type_, arguments.ptr(), nullptr);
+    if (!neighbour) throw py::error_already_set();
+    return py::reinterpret_steal<py::object>(neighbour);
+  }
+
+ private:
+  PyTypeObject* type_;
+};
+
+// Returns a tuple of the class `type` for each id, best first. Equal scores keep their order.
+inline py::list best_first(const py::type& type, const py::list& ids, const Array<float>& scores,
+                           const Array<float>& cosines) {
+  const Index size = ids.size();
+  require(scores.size() == size && cosines.size() == size, "The sizes differ.");
+  std::vector<Scored> entries(size);
+  for (Row n = 0; n < size; ++n) entries[n] = {n, scores.data()[n]};
+  sort_by_score(entries);
+  py::list neighbours(size);
+  NeighbourMaker make(type);
+  for (Index n = 0; n < size; ++n) {
+    const auto [position, score] = entries[n];
+    neighbours[n] = make(ids[position], score, cosines.data()[position]);
+  }
+  return neighbours;
+}
+
 // The ids of a version's listings, and of those that the catalogue has added since.
 class Ids {
  public:
@@ -163,18 +199,13 @@ class Ids {
 
   py::list neighbours_of(const py::type& type, const std::vector<Scored>& entries,
                          const Rows<float>& vectors, const float* query) const {
-    auto* tuple_type = reinterpret_cast<PyTypeObject*>(type.ptr());
-    require(PyType_IsSubtype(tuple_type, &PyTuple_Type), "A neighbour is a tuple.");
     for (const Scored& entry : entries) vectors.prefetch(entry.row);
     for (const Scored& entry : entries) __builtin_prefetch(text(entry.row).data());
     py::list neighbours(entries.size());
+    NeighbourMaker make(type);
     for (size_t n = 0; n < entries.size(); ++n) {
       const auto [row, score] = entries[n];
-      const py::tuple fields =
-          py::make_tuple(id(row), score, dot(vectors[row], query, vectors.width()));
-      PyObject* neighbour = PyTuple_Type.tp_new(tuple_type, py::make_tuple(fields).ptr(), nullptr);
-      if (!neighbour) throw py::error_already_set();
-      neighbours[n] = py::reinterpret_steal<py::object>(neighbour);
+      neighbours[n] = make(id(row), score, dot(vectors[row], query, vectors.width()));
     }
     return neighbours;
   }

@@ -1,7 +1,7 @@
 // The live state's updates and features. `live.pyi` documents what Python sees of them.
 #include "live_state/arrow.hpp"
-#include "live_state/features.hpp"
 #include "live_state/cases.hpp"
+#include "live_state/features.hpp"
 #include "live_state/tracking.hpp"
 
 namespace live {
@@ -33,8 +33,8 @@ void add_batch(Events& events, py::handle batch, Time now) {
 void sort_as_sent(Events& events) {
   auto order = [](const VisitorEvent& sent) {
     const Event& event = sent.event;
-    return std::tuple(event.sent_time(), event.sequence.value_or(0),
-                      event.kind != Kind::impression, sent.record);
+    return std::tuple(event.sent_time(), event.sequence.value_or(0), event.kind != Kind::impression,
+                      sent.record);
   };
   std::stable_sort(events.items.begin(), events.items.end(),
                    [&](auto& a, auto& b) { return order(a) < order(b); });
@@ -111,10 +111,10 @@ Listings listings_of(py::handle vectors, Array<std::int64_t> clicks, const py::d
   for (auto [name, value] : attributes) {
     const auto column = py::reinterpret_borrow<py::array>(value);
     require(column.size() == clicks.size(), "An attribute needs a value for each listing.");
-    listings.attributes.emplace_back(
-        py::str(name), column.dtype().kind() == 'f'
-                           ? Listings::Column(std::in_place_index<0>, column)
-                           : Listings::Column(std::in_place_index<1>, column));
+    listings.attributes.emplace_back(py::str(name),
+                                     column.dtype().kind() == 'f'
+                                         ? Listings::Column(std::in_place_index<0>, column)
+                                         : Listings::Column(std::in_place_index<1>, column));
   }
   return listings;
 }
@@ -245,7 +245,8 @@ void bind_features(py::module_& module) {
       .def("add_nightly", &Features::add_nightly)
       .def("add_listings", &add_listings)
       .def_readonly("names", &Features::names)
-      .def_readonly("last_cosines", &Features::last_cosines)
+      .def_property_readonly("last_cosines",
+                             [](const Features& self) { return array_of(self.last_cosines); })
       .def("matrix", &matrix_of);
 }
 

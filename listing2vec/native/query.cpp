@@ -11,6 +11,7 @@ static void add_ids(py::module_& module) {
       .def("rows", &Ids::rows)
       .def("ids", &Ids::ids)
       .def("neighbours", &Ids::neighbours);
+  module.def("best_first", &best_first);
 }
 
 static void add_conditions(py::module_& module) {
@@ -67,12 +68,13 @@ static void add_ranker(py::module_& module) {
 }
 
 static void add_tables(py::module_& module) {
+  module.def("cosine_floors", &cosine_floors);
   py::class_<Table, std::shared_ptr<Table>>(module, "Table")
       .def(py::init<py::handle>())
       .def("lookup", &Table::lookup);
   py::class_<RevisedTable, Table, std::shared_ptr<RevisedTable>>(module, "RevisedTable")
-      .def(py::init<const Table&, const ListingRanker&, const Array<Row>&, const Array<Row>&,
-                    const Array<bool>&>());
+      .def(py::init<const Table&, std::optional<Array<float>>, const ListingRanker&,
+                    const Array<Row>&, const Array<Row>&, const Array<bool>&>());
 }
 
 PYBIND11_MODULE(query, module) {

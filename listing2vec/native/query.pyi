@@ -29,6 +29,10 @@ class Ids:
         self, kind: type[_Tuple], rows: Ints, scores: Floats, vectors: object, query: Floats, /
     ) -> list[_Tuple]: ...
 
+def best_first(
+    kind: type[_Tuple], ids: list[str], scores: Floats, cosines: Floats, /
+) -> list[_Tuple]: ...
+
 # conditions.hpp
 
 class Condition:
@@ -127,13 +131,22 @@ class HistoryRanker:
 
 # tables.hpp
 
+def cosine_floors(source: FeatureSource, rows: Ints, lists: object, /) -> Floats: ...
+
 class Table:
     def __init__(self, table: object, /) -> None: ...
     def lookup(self, rows: Ints, /) -> tuple[Ints, Floats, list[int]]: ...
 
 class RevisedTable(Table):
     def __init__(
-        self, table: Table, ranker: ListingRanker, edited: Ints, arrivals: Ints, shown: Bools, /
+        self,
+        table: Table,
+        floors: Floats | None,
+        ranker: ListingRanker,
+        edited: Ints,
+        arrivals: Ints,
+        shown: Bools,
+        /,
     ) -> None: ...
 
 # single_query.hpp

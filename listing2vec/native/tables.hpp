@@ -5,6 +5,50 @@
 
 #include "ranker.hpp"
 
+// How near to a query a listing must be to count among its nearest, in any market and in its own.
+// The query's list stands in for all other listings.
+struct CosineFloors {
+  // About these shares of a list's candidates are the query's nearest listings.
+  static constexpr double ANYWHERE = 0.5, IN_MARKET = 0.3;
+  float anywhere, in_market;
+
+  // It uses the vectors that the table was made with.
+  static CosineFloors of(const FeatureSource& source, Row row, const std::vector<Scored>& list) {
+    const Rows<float>& vectors = source.listings.vectors;
+    const int32_t* markets = source.markets();
+    for (const Scored& entry : list) vectors.prefetch(entry.row);
+    std::vector<float> all, near;
+    for (const Scored& entry : list) {
+      all.push_back(dot(vectors.in_base(row), vectors.in_base(entry.row), vectors.width()));
+      if (markets[entry.row] == markets[row]) near.push_back(all.back());
+    }
+    const auto floor = [&](std::vector<float>& cosines, double share) {
+      const size_t last = std::ceil(share * source.width) - 1;
+      if (last >= cosines.size()) return NO_SCORE;
+      std::nth_element(cosines.begin(), cosines.begin() + last, cosines.end(), std::greater());
+      return cosines[last];
+    };
+    return {floor(all, ANYWHERE), floor(near, IN_MARKET)};
+  }
+};
+
+inline Array<float> cosine_floors(const FeatureSource& source, const Array<Row>& rows,
+                                  py::handle lists_source) {
+  const Lists lists(lists_source);
+  require(lists.size() == rows.size(), "Each row needs a list.");
+  check_rows(rows, source.size()), lists.check(source.size());
+  Array<float> floors({rows.size(), Index(2)});
+  float* values = floors.mutable_data();
+  ReleaseGil release(true);
+  std::vector<Scored> list;
+  for (Index line = 0; line < lists.size(); ++line) {
+    lists.read(line, list);
+    const CosineFloors own = CosineFloors::of(source, rows.data()[line], list);
+    values[2 * line] = own.anywhere, values[2 * line + 1] = own.in_market;
+  }
+  return floors;
+}
+
 // A view of a `retrieval.tables.ListTable`.
 class Table {
  public:
@@ -46,9 +90,10 @@ class Table {
 
   const Lists lists;
 
- private:
+ protected:
   Index line(Row row) const { return row >= 0 && row < lines_.size() ? lines_.data()[row] : -1; }
 
+ private:
   Array<int32_t> lines_;
 };
 
@@ -61,10 +106,16 @@ class RevisedTable : public Table {
  public:
   // `edited` are the rows whose scores may differ. `arrivals` are those of them that the table's
   // searches could not find where they now are. `shown` marks the rows that may be candidates.
-  RevisedTable(const Table& table, const ListingRanker& ranker, const Array<Row>& edited,
-               const Array<Row>& arrivals, const Array<bool>& shown)
-      : Table(table), ranker_(ranker), states_(ranker.source->size()), holds_(states_.size()) {
+  // Without stored `floors`, a list's are computed when it is read.
+  RevisedTable(const Table& table, std::optional<Array<float>> floors, const ListingRanker& ranker,
+               const Array<Row>& edited, const Array<Row>& arrivals, const Array<bool>& shown)
+      : Table(table),
+        floors_(std::move(floors)),
+        ranker_(ranker),
+        states_(ranker.source->size()),
+        holds_(states_.size()) {
     const Index size = states_.size();
+    require(!floors_ || floors_->size() == 2 * lists.size(), "Each list needs two floors.");
     require(shown.size() == size, "Each listing is shown or not.");
     check_rows(edited, size), check_rows(arrivals, size);
     for (Row row = 0; row < size; ++row) states_[row] = shown.data()[row] ? 0 : HIDDEN;
@@ -81,6 +132,7 @@ class RevisedTable : public Table {
 
   bool read(Row row, std::vector<Scored>& list) const override {
     if (row >= 0) ranker_.source->listings.vectors.prefetch(row);
+    if (floors_ && line(row) >= 0) __builtin_prefetch(floors_->data() + 2 * line(row));
     if (!Table::read(row, list) || states_[row] & ARRIVED) return list.clear(), false;
     if (holds_[row].load(std::memory_order_relaxed)) return true;
 
@@ -115,74 +167,39 @@ class RevisedTable : public Table {
 
  private:
   enum State : uint8_t { EDITED = 1, ARRIVED = 2, HIDDEN = 4 };
-  // About these shares of a list's candidates are the query's nearest listings.
-  static constexpr double NEAREST_ANYWHERE = 0.5, NEAREST_IN_MARKET = 0.3;
 
   struct Arrival {
     Row row;
     int32_t market;
   };
 
-  // Returns the arrivals that are among the query's nearest, in any market or in its own. The
-  // list's own candidates stand in for all the other listings.
+  // Returns the arrivals that are among the query's nearest, in any market or in its own.
   std::vector<Row> arrivals_near(Row row, const std::vector<Scored>& list) const {
     if (arrivals_.empty()) return {};
-    const Rows<float>& vectors = ranker_.source->listings.vectors;
-    const int32_t *markets = ranker_.source->markets(), market = markets[row];
-    const float* query = vectors[row];
-    const auto in_market = [&](int32_t other) { return market >= 0 && other == market; };
-    const auto cosine = [&](const float* vector) { return dot(query, vector, vectors.width()); };
-    const Index wanted_anywhere = std::ceil(NEAREST_ANYWHERE * lists.width());
-    const Index wanted_within = std::ceil(NEAREST_IN_MARKET * lists.width());
-
-    // Reading the candidates from memory is most of the work, so they are asked for well ahead.
-    // One that is no arrival still has the vector that the table was made with.
-    const Index size = list.size(), ahead = std::min(size, wanted_anywhere);
-    const auto prefetch = [&](Index n) {
-      const Row other = list[n].row;
-      vectors.prefetch(other), __builtin_prefetch(markets + other);
-    };
-    std::vector<float> cosines(arrivals_.size());
-    float nearest = NO_SCORE, nearest_within = NO_SCORE;
+    const FeatureSource& source = *ranker_.source;
+    const float* stored = floors_ ? floors_->data() + 2 * line(row) : nullptr;
+    const CosineFloors floors =
+        stored ? CosineFloors{stored[0], stored[1]} : CosineFloors::of(source, row, list);
+    const float* query = source.listings.vectors[row];
+    const Index dim = source.listings.vectors.width();
+    const int32_t market = source.markets()[row];
+    std::vector<Scored> anywhere, in_market;
     for (size_t n = 0; n < arrivals_.size(); ++n) {
-      if (n % 4 == 0 && Index(n / 4) < ahead) prefetch(n / 4);
-      nearest = std::max(nearest, cosines[n] = cosine(&arrival_vectors_[n * vectors.width()]));
-      if (in_market(arrivals_[n].market)) nearest_within = std::max(nearest_within, cosines[n]);
+      const Scored arrival{arrivals_[n].row, dot(query, &arrival_vectors_[n * dim], dim)};
+      if (arrival.score > floors.anywhere) anywhere.push_back(arrival);
+      if (market >= 0 && arrivals_[n].market == market && arrival.score > floors.in_market)
+        in_market.push_back(arrival);
     }
-    // Mostly, enough candidates are nearer than the nearest arrival, which settles it.
-    Index room = wanted_anywhere, room_within = nearest_within > NO_SCORE ? wanted_within : 0;
-    for (Index n = 0, asked = std::min<Index>(ahead, (arrivals_.size() + 3) / 4); n < size; ++n) {
-      while (asked < std::min(size, n + std::max(room, room_within) + 4)) prefetch(asked++);
-      const Row other = list[n].row;
-      if (states_[other] & ARRIVED) continue;
-      const float own = cosine(vectors.in_base(other));
-      room -= own >= nearest;
-      room_within -= (own >= nearest_within) & in_market(markets[other]);
-      if (room <= 0 && room_within <= 0) return {};
-    }
-
-    std::vector<Row> found;
-    const auto search = [&](Index wanted, auto in_scope) {
-      std::vector<Scored> entries;
-      for (const Scored& entry : list) {
-        if (states_[entry.row] & ARRIVED || !in_scope(markets[entry.row])) continue;
-        entries.push_back({entry.row, cosine(vectors.in_base(entry.row))});
-      }
-      for (size_t n = 0; n < arrivals_.size(); ++n) {
-        if (in_scope(arrivals_[n].market)) entries.push_back({arrivals_[n].row, cosines[n]});
-      }
-      keep_best_in_any_order(entries, wanted);
-      for (const Scored& entry : entries) {
-        if (states_[entry.row] & ARRIVED) found.push_back(entry.row);
-      }
-    };
-    if (room > 0) search(wanted_anywhere, [](int32_t) { return true; });
-    if (room_within > 0) search(wanted_within, in_market);
-    std::sort(found.begin(), found.end());
-    found.erase(std::unique(found.begin(), found.end()), found.end());
-    return found;
+    keep_best_in_any_order(anywhere, std::ceil(CosineFloors::ANYWHERE * source.width));
+    keep_best_in_any_order(in_market, std::ceil(CosineFloors::IN_MARKET * source.width));
+    RowNumbers found;
+    found.reset(anywhere.size() + in_market.size());
+    for (const Scored& arrival : anywhere) found.add(arrival.row);
+    for (const Scored& arrival : in_market) found.add(arrival.row);
+    return found.rows();
   }
 
+  std::optional<Array<float>> floors_;
   ListingRanker ranker_;
   std::vector<uint8_t> states_;
   std::vector<Arrival> arrivals_;

@@ -113,16 +113,18 @@ class Reranker:
     ) -> ListTable:
         """Return a table of many rows' lists. `gathered` has their candidates, if already known."""
         lists = RankedLists.nothing(len(rows), self.source.candidates.width)
+        floors = np.empty((len(rows), 2), np.float32)
 
         def fill(block: slice) -> int:
             candidates = self.source.gather(rows[block]) if gathered is None else gathered[block]
-            lists.put(block, self.ranked(rows[block], candidates))
+            lists.put(block, ranked := self.ranked(rows[block], candidates))
+            floors[block] = native.cosine_floors(self.source.compiled, rows[block], ranked)
             return len(candidates)
 
         for done in in_threads(fill, blocks(len(rows), GATHERED_AT_ONCE), threads):
             if step:
                 step.advance(done)
-        return ListTable.of(lists, rows, len(self.source.candidates.listings))
+        return ListTable.of(lists, rows, len(self.source.candidates.listings), floors)
 
     def _gathered(self, row: int) -> RankedLists:
         if (found := self._remembered.get(row)) is None:
@@ -150,7 +152,7 @@ class Reranker:
             return table.compiled
         edited, arrivals = self.changes
         return native.RevisedTable(
-            table.compiled, self._listing_ranker, edited, arrivals, candidates.shown
+            table.compiled, table.floors, self._listing_ranker, edited, arrivals, candidates.shown
         )
 
 

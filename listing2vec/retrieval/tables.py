@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from listing2vec.core.arrays import Ints, mapped
+from listing2vec.core.arrays import Floats, Ints, mapped
 from listing2vec.native import query as native
 from listing2vec.retrieval.exact import RankedLists
 
@@ -21,24 +21,30 @@ class ListTable:
     lists: RankedLists
     lines: Ints
     """Each row's line of `lists`, or -1 where it has none."""
+    floors: Floats | None = None
+    """For each list, the cosines that a new listing must beat to join it: in any market, and in
+    the query's own. They spare a revision the reading of all the list's vectors."""
 
     @classmethod
-    def of(cls, lists: RankedLists, rows: Ints, size: int) -> Self:
+    def of(cls, lists: RankedLists, rows: Ints, size: int, floors: Floats | None = None) -> Self:
         lines = np.full(size, -1, np.int32)
         lines[rows] = np.arange(len(rows))
-        return cls(lists, lines)
+        return cls(lists, lines, floors)
 
     @classmethod
     def open(cls, folder: Path, name: str) -> Self | None:
         if not (folder / f"{name}.npy").exists():
             return None
         lists = RankedLists(mapped(folder / f"{name}.npy"), mapped(folder / f"{name}_scores.npy"))
-        return cls(lists, mapped(folder / f"{name}_lines.npy"))
+        lines, floors = mapped(folder / f"{name}_lines.npy"), folder / f"{name}_floors.npy"
+        return cls(lists, lines, mapped(floors) if floors.exists() else None)
 
     def save(self, folder: Path, name: str) -> None:
         np.save(folder / f"{name}.npy", self.lists.rows)
         np.save(folder / f"{name}_scores.npy", self.lists.scores)
         np.save(folder / f"{name}_lines.npy", self.lines)
+        if self.floors is not None:
+            np.save(folder / f"{name}_floors.npy", self.floors)
 
     def lines_of(self, rows: Ints) -> Ints:
         return np.where(rows < len(self.lines), self.lines.take(rows, mode="clip"), -1)

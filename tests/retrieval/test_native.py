@@ -105,6 +105,15 @@ def test_a_revised_list_has_fresh_scores_and_the_arrivals_that_a_search_finds(ed
     assert reranker.stored(np.array([added]))[1] == [0]
 
 
+def test_a_table_without_stored_floors_is_revised_alike(edited):
+    reranker, rows = edited.retriever.reranker, np.arange(SIZE)
+    vectors, (own, _) = edited.listings.vectors, reranker.table.lookup(rows[5:6]).line(0)
+    cosines = np.sort(vectors.base[own] @ vectors.base[5])
+    assert reranker.table.floors[5, 0] == pytest.approx(cosines[-50], abs=1e-6)
+    without = replace(reranker, table=replace(reranker.table, floors=None))
+    assert (without.stored(rows)[0].rows == reranker.stored(rows)[0].rows).all()
+
+
 @pytest.mark.parametrize("columns", [0, 1, 31, 33, 300, 5000])
 def test_a_network_scores_any_number_of_candidates(columns):
     rng = np.random.default_rng(columns)
