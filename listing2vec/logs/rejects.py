@@ -122,7 +122,8 @@ class Rejects:
         """Warn of bad rows, or raise if there are too many."""
         if not self.counts:
             return
-        bad, reason = self.counts.total(), self.counts.most_common(1)[0][0]
+        # Sorted, so that a tie does not depend on the order in which batches came.
+        bad, reason = self.counts.total(), max(sorted(self.counts), key=self.counts.__getitem__)
         listed = f" They are listed in {self.path}." if self.path else ""
         found = (
             f"{bad:,} of {rows_read:,} rows cannot be read.{listed} "
