@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,8 @@ from listing2vec.core import columns as c
 from listing2vec.core.events import EventLog
 from listing2vec.core.files import absolute, is_url
 from listing2vec.core.postgres import is_postgres
+from listing2vec.core.settings.logs import EventSettings
+from listing2vec.logs.batches import Wanted
 from listing2vec.logs.clues import Clues
 from listing2vec.logs.cluster_log import (
     ClusterLog,
@@ -30,17 +33,27 @@ from listing2vec.logs.headers import Headers
 from listing2vec.logs.parts import Part
 from listing2vec.logs.revisions import EVENTS, Reviser, RevisionQuery
 from listing2vec.logs.sources import frames
+from listing2vec.logs.sources.base import Source
 from listing2vec.logs.sources.delta import DeltaTable
 from listing2vec.logs.sources.files import File
 from listing2vec.logs.sources.finding import is_stream
-from listing2vec.logs.sources.formats import split_file
 from listing2vec.logs.sources.reading import Input
+from listing2vec.logs.sources.splitting import (
+    count_lines,
+    needs_counting,
+    numbered,
+    runs,
+    size_of,
+    split,
+)
 from listing2vec.logs.staging import NOTES, Staged, Stager
 from listing2vec.logs.window import Traffic
 
 logger = logging.getLogger(__name__)
 
 BYTES_A_TASK = 128 << 20
+_FEWEST_BYTES = 1 << 20
+"""A smaller input is not worth splitting."""
 
 
 @dataclass
@@ -71,7 +84,7 @@ class ClusterParts:
         title = f"Reading {given.section}"
         with self.cluster.driver() as driver:
             if _executors_can_read(self.cluster, given):
-                shares = _input_shares(given, self.cluster.slots)
+                shares = _input_shares(given, stager.cleaner.wanted, self.cluster)
                 reports = self.cluster.map(title, shares, partial(_stage, stager))
             else:
                 reports = [_stage(stager, driver, given)]
@@ -112,7 +125,7 @@ class ClusterParts:
     def _selections(self, search: RevisionQuery) -> Iterator[Selection]:
         for kind in self.kinds().intersection(search.kinds):
             names, rows = zip(*self._files[kind].items(), strict=True)
-            for run in _runs(rows, sum(rows) / self.cluster.tasks_for(sum(rows))):
+            for run in runs(rows, sum(rows) / self.cluster.tasks_for(sum(rows))):
                 yield Selection(names[run], search.rows, search.key, search.name)
 
 
@@ -145,20 +158,36 @@ def _executors_can_read(cluster: Cluster, given: Input) -> bool:
     return False
 
 
-def _input_shares(given: Input, slots: int) -> list[Input]:
+def _input_shares(given: Input, wanted: Wanted, cluster: Cluster) -> list[Input]:
     """Split the input among tasks. Each row keeps the arrival that it has on one machine."""
     if given.written.select:  # It may compare any row with any other.
         return [given]
-    sizes = [s.size if isinstance(s, File) else BYTES_A_TASK for s in given.sources]
-    target = max(1, min(BYTES_A_TASK, sum(sizes) // slots))
+    sizes = list(map(size_of, given.sources))
+    target = min(max(_FEWEST_BYTES, sum(sizes) // cluster.slots), BYTES_A_TASK)
+    groups = list(runs(sizes, target))
+    large = (run.start for run in groups if sizes[run.start] > target)
+    pieces = {number: split(given.sources[number], given.written, target) for number in large}
+
+    uncounted = {number: some for number, some in pieces.items() if needs_counting(some)}
+    items = [piece for some in uncounted.values() for piece in some]
+    counts = iter(
+        cluster.map("Counting lines", items, partial(_count_lines, given.written, wanted))
+    )
+    for number, some in uncounted.items():
+        pieces[number] = numbered(some, list(islice(counts, len(some))))
+
     shares = []
-    for run in _runs(sizes, target):
-        sources, number = given.sources[run], given.first_number + run.start
-        groups = [sources]
-        if len(sources) == 1 and isinstance(file := sources[0], File):
-            groups = [[one] for one in split_file(file, given.written, -(-file.size // target))]
-        shares += [replace(given, sources=group, first_number=number) for group in groups]
+    for run in groups:
+        lists = [[one] for one in pieces.get(run.start, ())] or [[*given.sources[run]]]
+        number = given.first_number + run.start
+        shares += [replace(given, sources=sources, first_number=number) for sources in lists]
     return shares
+
+
+def _count_lines(
+    settings: EventSettings, wanted: Wanted, worker: Worker, piece: Source
+) -> int | None:
+    return count_lines(piece, settings, wanted)
 
 
 def _part_shares(parts: list[Part], cluster: Cluster) -> list[list[Part]]:
@@ -172,20 +201,8 @@ def _part_shares(parts: list[Part], cluster: Cluster) -> list[list[Part]]:
         blocks[-1].append(part)
         stop = max(stop, part.arrivals.stop)
     rows = [sum(part.rows for part in block) for block in blocks]
-    runs = _runs(rows, sum(rows) / cluster.tasks_for(sum(rows)))
-    return [[part for block in blocks[run] for part in block] for run in runs]
-
-
-def _runs(sizes: Sequence[int], target: float) -> Iterator[slice]:
-    """Yield consecutive runs whose sizes add up to about `target`. A larger item stands alone."""
-    start, held = 0, 0
-    for position, size in enumerate(sizes):
-        if position > start and (held >= target or size > target):
-            yield slice(start, position)
-            start, held = position, 0
-        held += size
-    if sizes:
-        yield slice(start, len(sizes))
+    groups = runs(rows, sum(rows) / cluster.tasks_for(sum(rows)))
+    return [[part for block in blocks[run] for part in block] for run in groups]
 
 
 def _stage(stager: Stager, worker: Worker, given: Input) -> _Report:

@@ -37,7 +37,7 @@ def write_messy_log(folder):
     early, late, typed, table = frame([1, 2]), frame([14]), frame(range(15)), frame([13, 14])
     text = early.to_csv(index=False, date_format="%d/%m/%Y %H:%M")
     (folder / "a.csv.gz").write_bytes(gzip.compress(f"{text}too,few\n".encode()))
-    late.loc[5, ["event", "listing_id"]] = "click", None
+    late.loc[[5, 590], ["event", "listing_id"]] = "click", None
     late.to_csv(folder / "z.csv", index=False, date_format="%d/%m/%Y %H:%M")
     again = pd.concat([early[:50], table[:50]]).astype({"timestamp": str})
     again.to_json(folder / "b.jsonl", orient="records", lines=True)
@@ -45,7 +45,10 @@ def write_messy_log(folder):
     typed.assign(padding=[rng.randbytes(100) for _ in range(600)]).to_parquet(
         folder / "c.parquet", row_group_size=100
     )
-    write_deltalake(folder / "d", pa.table(table))
+    padded = table.assign(padding=[rng.randbytes(100) for _ in range(600)])
+    for start in (0, 300):
+        rows = pa.table(padded[start : start + 300].reset_index(drop=True))
+        write_deltalake(folder / "d", rows, mode="append")
     table[["user_id", "timestamp", "listing_id"]][:20].to_csv(
         folder.with_name("bookings.csv"), index=False
     )

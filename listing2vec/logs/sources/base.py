@@ -1,7 +1,7 @@
 """The base classes of sources, and the reading of sources whose columns have types."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Any, Self
 
@@ -29,6 +29,8 @@ class Source:
 
     url: str
     """The source's name in messages. It never holds a password."""
+    lines_before: int = field(default=0, repr=False, kw_only=True)
+    """If this is a piece of a text file or of a table, how many lines or rows precede it."""
 
     def stamp(self) -> str:
         """Return a fingerprint that changes whenever the source's rows change."""
@@ -55,7 +57,7 @@ class WarehouseTable(TypedTable):
     """A table that can filter its own rows by time, so that only a window is read."""
 
     condition: str = "true"
-    """The row filter, in SQL that both PostgreSQL and Delta's engine understand."""
+    """The row filter, in SQL that PostgreSQL, DuckDB and Delta's engine all understand."""
 
     def maximum(self, column: str) -> Any:
         """Return the column's largest value among the rows that pass the filter, or None."""

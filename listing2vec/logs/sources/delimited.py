@@ -19,7 +19,7 @@ from listing2vec.core.errors import InputError
 from listing2vec.core.settings.logs import EventSettings
 from listing2vec.logs import batches
 from listing2vec.logs.batches import Chunk, RowBatch, Wanted
-from listing2vec.logs.sources.files import whole_lines
+from listing2vec.logs.sources.files import LaterLines, whole_lines
 from listing2vec.logs.sources.quotes import UnclosedQuote, unpadded, whole_rows
 
 HEADER_SEARCH_LINES = 100
@@ -30,7 +30,11 @@ _LONGEST_QUOTED_CELL = 1 << 20
 
 
 def delimited_chunks(
-    stream: IO[str], url: str, settings: EventSettings, wanted: Wanted
+    stream: IO[str],
+    url: str,
+    settings: EventSettings,
+    wanted: Wanted,
+    later: LaterLines | None = None,
 ) -> Iterator[Chunk]:
     """Detect the file's layout, and yield its text in chunks that end at the end of a row."""
     long_separator = settings.separator if len((settings.separator or "").encode()) > 1 else None
@@ -48,8 +52,12 @@ def delimited_chunks(
         text = start + read(characters)
         return unpadded(text, layout.separator) if layout.padded else text
 
-    line = skipped + 1
-    text = lines(batches.BATCH_CHARACTERS, "".join(head[skipped:])) or "\n"
+    if later:
+        stream, line = later
+        text = lines(batches.BATCH_CHARACTERS)
+    else:
+        line = skipped + 1
+        text = lines(batches.BATCH_CHARACTERS, "".join(head[skipped:])) or "\n"
     while text:
         try:
             if layout.quoted:

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
+from urllib.parse import unquote
 
+import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -21,6 +23,8 @@ class DeltaTable(WarehouseTable):
 
     table_id: str
     version: int
+    files: tuple[str, ...] | None = field(default=None, repr=False)
+    """The only data files to read, where the table is shared among tasks."""
 
     @classmethod
     def at(cls, url: str) -> Self:
@@ -35,6 +39,10 @@ class DeltaTable(WarehouseTable):
         with _opened(self.url, self.version) as table:
             from deltalake import QueryBuilder
 
+            if self.files is not None:
+                yield from self._read_files(table, self.files, columns)
+                return
+
             # Several partitions would interleave at random, and row order breaks ties in time.
             engine = QueryBuilder({"datafusion.execution.target_partitions": "1"})
             query = f"SELECT {', '.join(map(quoted, columns))} FROM rows WHERE {self.condition}"
@@ -44,6 +52,45 @@ class DeltaTable(WarehouseTable):
 
     def maximum(self, column: str) -> Any:
         return pc.max(pa.array([pc.max(rows[0]).as_py() for rows in self.read([column])])).as_py()
+
+    def data_files(self) -> dict[str, int]:
+        """Return the size of each file that may have rows to read, in the order of reading.
+
+        There are none if files cannot be read apart, as with deletion vectors or column mapping.
+        """
+        with _opened(self.url, self.version) as table:
+            from deltalake.exceptions import DeltaProtocolError
+
+            try:
+                fragments = self._dataset(table).get_fragments()
+            except DeltaProtocolError:
+                return {}
+            added = pa.table(table.get_add_actions())
+            paths = map(unquote, added["path"].to_pylist())
+            sizes = dict(zip(paths, added["size_bytes"].to_pylist(), strict=True))
+            return {fragment.path: sizes.get(fragment.path, 0) for fragment in fragments}
+
+    def _dataset(self, table: Any) -> Any:
+        condition = None if self.condition == "true" else self.condition
+        return table.to_pyarrow_dataset(file_pruning_predicate=condition)
+
+    def _read_files(
+        self, table: Any, files: tuple[str, ...], columns: list[str]
+    ) -> Iterator[pa.RecordBatch]:
+        """Delta's own engine cannot be held to some files, so Arrow reads and DuckDB filters."""
+        dataset = self._dataset(table)
+        fragments = {fragment.path: fragment for fragment in dataset.get_fragments()}
+        tested = [name for name in dataset.schema.names if quoted(name) in self.condition]
+        needed = list(dict.fromkeys([*columns, *tested]))
+        with duckdb.connect(config={"threads": 1}) as database:
+            database.execute("SET TimeZone = 'UTC'")
+            for path in files:
+                for group in fragments[path].split_by_row_group():
+                    rows = group.to_table(dataset.schema, needed, use_threads=False)
+                    if tested:
+                        passing = database.from_arrow(rows.select(tested)).select(self.condition)
+                        rows = rows.filter(passing.to_arrow_table()[0])
+                    yield from rows.select(columns).to_batches()
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 from zipfile import BadZipFile, ZipFile
 
 import fsspec
@@ -22,6 +22,7 @@ from listing2vec.core.files import filesystem, is_url
 from listing2vec.logs.sources.base import Source, SourceUnreachable
 
 LONGEST_LINE = 16 << 20
+_BYTES_A_PROBE = 1 << 16
 
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -53,12 +54,26 @@ class File(Source):
     member: str | None = field(default=None, repr=False)
     row_groups: range | None = field(default=None, repr=False)
     """The only row groups to read, where a Parquet file is shared among tasks."""
+    byte_range: range | None = field(default=None, repr=False)
+    """Where a text file is shared among tasks, only the lines that start here are read."""
+
+    @property
+    def is_later_piece(self) -> bool:
+        """Whether only lines after the start of a text file are read."""
+        return bool(self.byte_range and self.byte_range.start)
 
     @property
     def ending(self) -> str:
         """The extension that names the format, in lower case: `.csv` for `a.CSV.gz`."""
         found = _ENDING.search(self.url.rpartition("/")[2].lower())
         return found[1] or "" if found else ""
+
+
+class LaterLines(NamedTuple):
+    """A piece of a text file, which a reader takes in place of the file's own rows."""
+
+    stream: IO[str]
+    first_line: int
 
 
 @contextmanager
@@ -74,9 +89,7 @@ def open_binary(file: File, *, read_ahead: bool = True) -> Iterator[IO[bytes]]:
                 stream = stack.enter_context(stack.enter_context(ZipFile(stream)).open(file.member))
             start = stream.read(16)
             stream.seek(0)
-            decompressor = next(
-                (d for mark, d in _DECOMPRESSORS.items() if re.match(mark, start)), None
-            )
+            decompressor = _decompressor(start)
             yield stack.enter_context(decompressor(stream)) if decompressor else stream
         except (EOFError, OSError, RuntimeError, BadZipFile, zlib.error, lzma.LZMAError) as error:
             # A decompressor's own errors have no `errno`, unlike those of a disk or a network.
@@ -88,14 +101,56 @@ def open_binary(file: File, *, read_ahead: bool = True) -> Iterator[IO[bytes]]:
             ) from None
 
 
+def _decompressor(start: bytes) -> Callable[[IO[bytes]], Any] | None:
+    return next((d for mark, d in _DECOMPRESSORS.items() if re.match(mark, start)), None)
+
+
+def stored_start(file: File, size: int) -> bytes:
+    """Return the file's first bytes, or none if it is compressed or in an archive."""
+    storage, path = locate(file.path)
+    with reaching(file.url):
+        start = b"" if file.member else bytes(storage.cat_file(path, start=0, end=size))
+    return b"" if _decompressor(start) else start
+
+
+class _Lines(io.RawIOBase):
+    """The bytes of the lines that start within a range of a file."""
+
+    def __init__(self, stream: IO[bytes], file: File, span: range) -> None:
+        with open_binary(file, read_ahead=False) as probe:
+            start, stop = (self._line_from(probe, place) for place in (span.start, span.stop))
+        self._stream, self._left = stream, stop - start
+        stream.seek(start)
+
+    @staticmethod
+    def _line_from(stream: IO[bytes], position: int) -> int:
+        """Return where the first line from this position on starts, or else the file's size."""
+        if not position:
+            return 0
+        stream.seek(position - 1)
+        while (block := stream.read(_BYTES_A_PROBE)) and b"\n" not in block:
+            pass
+        return stream.tell() - len(block) + block.find(b"\n") + 1
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._stream.read(min(len(buffer), self._left))
+        buffer[: len(data)] = data
+        self._left -= len(data)
+        return len(data)
+
+
 @contextmanager
-def open_text(file: File, encoding: str) -> Iterator[IO[str]]:
+def open_text(file: File, encoding: str, *, read_ahead: bool = True) -> Iterator[IO[str]]:
     """Open the file as text, without a byte-order mark, and with universal newlines."""
-    with open_binary(file) as stream:
+    with open_binary(file, read_ahead=read_ahead) as whole:
+        stream = _Lines(whole, file, file.byte_range) if file.byte_range else whole
         try:
             utf8 = encoding.lower() in ("utf-8", "utf8")
             buffered = io.BufferedReader(stream)  # type: ignore[type-var]
-            start = buffered.peek(512)
+            start = b"" if file.is_later_piece else buffered.peek(512)
             if start.startswith(b"PK\3\4"):
                 raise InputError(
                     f"{file.url} is a zip archive or a workbook. End its name in .zip or .xlsx, "
@@ -109,7 +164,8 @@ def open_text(file: File, encoding: str) -> Iterator[IO[str]]:
             # UTF-16 without a byte-order mark would pass as UTF-8 that is full of NULs.
             if utf8 and b"\0" in start[:2]:
                 raise UnicodeError
-            yield io.TextIOWrapper(buffered, "utf-8-sig" if utf8 else encoding)
+            may_have_mark = utf8 and not file.is_later_piece
+            yield io.TextIOWrapper(buffered, "utf-8-sig" if may_have_mark else encoding)
         except UnicodeError:
             raise InputError(
                 f"{file.url} is not {encoding.upper()} text. Set events.encoding to the encoding "

@@ -4,10 +4,9 @@ import csv
 import io
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -19,7 +18,7 @@ from listing2vec.logs import batches
 from listing2vec.logs.batches import Chunk, Wanted
 from listing2vec.logs.sources.base import Source, TypedTable, typed_chunks
 from listing2vec.logs.sources.delimited import HEADER_SEARCH_LINES, delimited_chunks
-from listing2vec.logs.sources.files import File, open_binary, open_text
+from listing2vec.logs.sources.files import File, LaterLines, open_binary, open_text
 from listing2vec.logs.sources.jsonlines import json_chunks
 from listing2vec.logs.sources.xml_feed import xml_chunks
 
@@ -86,7 +85,8 @@ def read_chunks(source: Source, settings: EventSettings, wanted: Wanted) -> Iter
                 f"The user may not read the column {withheld[0]!r} of {source.url}. Grant SELECT "
                 "on it, or give a view that lacks it."
             )
-        yield from typed_chunks(source.schema(), source.read, wanted)
+        for chunk in typed_chunks(source.schema(), source.read, wanted):
+            yield replace(chunk, lines=chunk.lines + source.lines_before)
         return
     assert isinstance(source, File)
     format = format_of(source, settings)
@@ -99,25 +99,25 @@ def read_chunks(source: Source, settings: EventSettings, wanted: Wanted) -> Iter
         as_csv = settings.model_copy(update={"separator": ",", "quoted": True, "escape": None})
         yield from delimited_chunks(_sheet(source, settings, wanted), source.url, as_csv, wanted)
     else:
-        with open_text(source, settings.encoding) as stream:
-            if format == "jsonl":
-                yield from json_chunks(stream, source.url, wanted)
-            else:
-                yield from delimited_chunks(stream, source.url, settings, wanted)
+        yield from _text_chunks(source, format, settings, wanted)
 
 
-def split_file(file: File, settings: EventSettings, pieces: int) -> list[File]:
-    """Return a Parquet file as up to so many runs of row groups, and any other file whole."""
-    if pieces < 2 or format_of(file, settings) != "parquet":
-        return [file]
-    with _opened_parquet(file) as opened:
-        groups = opened.num_row_groups
-    cuts = sorted({groups * n // pieces for n in range(pieces + 1)})
-    return [replace(file, row_groups=range(*run)) for run in pairwise(cuts)] or [file]
+def _text_chunks(
+    file: File, format: str, settings: EventSettings, wanted: Wanted
+) -> Iterator[Chunk]:
+    with ExitStack() as stack:
+        stream, later = stack.enter_context(open_text(file, settings.encoding)), None
+        if file.is_later_piece:  # The file's first lines still say how to read it.
+            whole, later = replace(file, byte_range=None), LaterLines(stream, file.lines_before + 1)
+            stream = stack.enter_context(open_text(whole, settings.encoding, read_ahead=False))
+        if format == "jsonl":
+            yield from json_chunks(stream, file.url, wanted, later)
+        else:
+            yield from delimited_chunks(stream, file.url, settings, wanted, later)
 
 
 def _parquet_chunks(file: File, wanted: Wanted) -> Iterator[Chunk]:
-    with _opened_parquet(file) as opened:
+    with opened_parquet(file) as opened:
         groups = file.row_groups
         earlier = range(groups.start if groups else 0)
         skipped = sum(opened.metadata.row_group(number).num_rows for number in earlier)
@@ -127,7 +127,7 @@ def _parquet_chunks(file: File, wanted: Wanted) -> Iterator[Chunk]:
 
 
 @contextmanager
-def _opened_parquet(file: File) -> Iterator[pq.ParquetFile]:
+def opened_parquet(file: File) -> Iterator[pq.ParquetFile]:
     # Reading jumps from column to column, and each jump would throw away what was read ahead.
     with open_binary(file, read_ahead=False) as stream:
         try:

@@ -18,32 +18,38 @@ from listing2vec.core.errors import InputError
 from listing2vec.logs import batches
 from listing2vec.logs.batches import Chunk, RowBatch, Wanted
 from listing2vec.logs.database import hide_progress_bar
-from listing2vec.logs.sources.files import LONGEST_LINE, whole_lines
+from listing2vec.logs.sources.files import LONGEST_LINE, LaterLines, whole_lines
 
 JSON_LINE = "json line"
 """The name of a batch's only column when a `select` will run. It holds each valid line, unparsed.
 """
-_JOINT = re.compile(r'\}[ \t]*(?=\{"[^\s,:\]}])')
+JOINT = re.compile(r'\}[ \t]*(?=\{"[^\s,:\]}])')
 """Matches where one object follows another without a line break, as stream archivers write them."""
 _FIRST_CHARACTERS = 1 << 16
 _KEY = re.compile(r'"([^"]*)"\s*:')
 
 
-def json_chunks(stream: IO[str], url: str, wanted: Wanted) -> Iterator[Chunk]:
+def json_chunks(
+    stream: IO[str], url: str, wanted: Wanted, later: LaterLines | None = None
+) -> Iterator[Chunk]:
     start = stream.readline(_FIRST_CHARACTERS)
     while start.isspace() and (more := stream.readline(_FIRST_CHARACTERS)):
         start += more
     if start.lstrip().startswith(("[", "{\n")):
         command = "jq -c '.[]'" if start.lstrip().startswith("[") else "jq -c ."
         raise InputError(f"{url} is not JSON Lines. Write one object a line, as `{command}` does.")
-    if _JOINT.search(start):
+    blocks: Iterator[str]
+    if later:
+        blocks = iter(partial(whole_lines, later.stream, batches.BATCH_CHARACTERS), "")
+    elif JOINT.search(start):
         blocks = _parted(start, stream, url)
     else:
         rest = "" if start.endswith("\n") else whole_lines(stream, 1) or "\n"
         others = iter(partial(whole_lines, stream, batches.BATCH_CHARACTERS), "")
         blocks = chain([start + rest + next(others, "")], others)
     # Small files share a batch only if they start with the same wanted keys.
-    parser, line = _Parser(wanted, frozenset(wanted.among(_KEY.findall(start)))), 1
+    parser = _Parser(wanted, frozenset(wanted.among(_KEY.findall(start))))
+    line = later.first_line if later else 1
     for text in blocks:
         count = text.count("\n")
         if not text.isspace():
@@ -54,11 +60,11 @@ def json_chunks(stream: IO[str], url: str, wanted: Wanted) -> Iterator[Chunk]:
 def _parted(text: str, stream: IO[str], url: str) -> Iterator[str]:
     """Yield blocks of whole lines, inserting a line break between objects that have none."""
     while more := stream.read(batches.BATCH_CHARACTERS):
-        lines, end, text = _JOINT.sub("}\n", text + more).rpartition("\n")
+        lines, end, text = JOINT.sub("}\n", text + more).rpartition("\n")
         if len(text) > LONGEST_LINE:
             raise InputError(f"{url} has an object of over {LONGEST_LINE:,} characters. Remove it.")
         yield lines + end
-    yield _JOINT.sub("}\n", text) + "\n"
+    yield JOINT.sub("}\n", text) + "\n"
 
 
 @dataclass(frozen=True)
