@@ -1,9 +1,11 @@
 """A log of any size, some whole guests at a time, and what the users file says of them."""
 
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Self
 
@@ -13,14 +15,14 @@ import pyarrow.compute as pc
 
 from listing2vec.catalogue.tables import with_column
 from listing2vec.core import columns as c
-from listing2vec.core.arrays import Ints, pair_keys
+from listing2vec.core.arrays import Bools, Ints, pair_keys
 from listing2vec.core.catalogue import rows_among
 from listing2vec.core.cpus import usable_cpus
 from listing2vec.core.errors import InputError
 from listing2vec.core.events import EVENT_SCHEMA
 from listing2vec.core.settings import Settings
 from listing2vec.core.settings.sessions import SessionSettings
-from listing2vec.features.activity import Activity, microseconds
+from listing2vec.features.activity import Activity, microseconds, run_starts
 from listing2vec.features.type_space import USER_OUTCOMES
 from listing2vec.logs.batches import located
 from listing2vec.logs.database import Database, connect
@@ -30,9 +32,19 @@ from listing2vec.logs.tables import read_table
 from listing2vec.logs.texts import Column, to_text
 from listing2vec.logs.times import to_times
 
+logger = logging.getLogger(__name__)
+
 EVENT_COLUMNS = ", ".join(EVENT_SCHEMA.names)
 _SIZE_OF_A_GROUP = 400_000
 """Events plus the listings in their `impressions`: their features take a few hundred megabytes."""
+_SIZE_OF_A_PIECE = 200_000
+"""In the same unit. Three pieces of one visitor are held at once."""
+_EARLIER_BOOKINGS = 10_000
+_BUSY_VISITOR = (
+    "A visitor has over %s events and shown listings, so its features and labels use only about "
+    "the nearest %s on each side. If its id is a bot's or stands for many people, add it to "
+    "events.null_ids."
+)
 _EVENTS_A_BATCH = 8192
 _SORT_MEMORY = "700MB"
 """A sort takes all the memory that it may, although it spills at little cost."""
@@ -52,23 +64,78 @@ def database_for_guests(settings: Settings, work: Path) -> Iterator[Database]:
 
 def by_guests(database: Database, query: str) -> Iterator[Activity]:
     """The events that `query` selects, in groups that never part a guest's."""
-    reader = database.sql(f"SELECT {EVENT_COLUMNS} FROM ({query}) ORDER BY {c.VISITOR}")
+    return map(Activity.of, _groups(_sorted(database, query, c.VISITOR)))
+
+
+def in_bounded_groups(database: Database, query: str) -> Iterator[tuple[Activity, Bools]]:
+    """Do as `by_guests` does, but cut a very busy visitor's events into pieces, by time.
+
+    A piece comes with the pieces before and after it, and with earlier bookings. The mask is false
+    for those, since they are there only for the histories and the labels of the others.
+    """
+    batches = _sorted(database, query, c.VISITOR, c.TIMESTAMP, c.ARRIVAL, c.EVENT)
+    nothing = before = bookings = EVENT_SCHEMA.empty_table()
+    warned = False
+    for group, following in pairwise(chain(_groups(_with_cuts(batches)), [nothing])):
+        last = group[c.VISITOR][-1]
+        after = _events_of(last, following)
+        context = [bookings, before, after]
+        own = np.arange(len(group) + sum(map(len, context))) < len(group)
+        activity = Activity.of(pa.concat_tables([group, *context]).append_column("own", [own]))
+        yield activity, np.asarray(activity.table["own"])
+
+        dropped = _events_of(last, pa.concat_tables([bookings, before])) if after else nothing
+        if dropped and not warned:
+            logger.warning(_BUSY_VISITOR, f"{2 * _SIZE_OF_A_PIECE:,}", f"{_SIZE_OF_A_PIECE:,}")
+            warned = True
+        bookings = dropped.filter(pc.field(c.EVENT) == c.BOOK)[-_EARLIER_BOOKINGS:]
+        before = _events_of(last, group) if after else nothing
+
+
+def _sorted(database: Database, query: str, *keys: str) -> Iterable[pa.RecordBatch]:
+    events = database.sql(f"SELECT {EVENT_COLUMNS} FROM ({query}) ORDER BY {', '.join(keys)}")
+    return filter(len, events.to_arrow_reader(_EVENTS_A_BATCH))
+
+
+def _with_cuts(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch | None]:
+    """Yield the same events, and None each time that one visitor's fill another piece."""
+    visitor, held = None, 0
+    for batch in batches:
+        visitors, sizes = batch[c.VISITOR], _sizes(batch)
+        starts = np.append(True, pc.not_equal(visitors[1:], visitors[:-1]))
+        through = np.cumsum(sizes)
+        through -= (through - sizes)[run_starts(starts)]
+        if visitors[0] == visitor:
+            through[np.cumsum(starts) == 1] += held
+        visitor, held, start = visitors[-1], through[-1], 0
+        crossing = through // _SIZE_OF_A_PIECE > (through - sizes) // _SIZE_OF_A_PIECE
+        for cut in np.flatnonzero(crossing).tolist():
+            yield from [batch[start:cut], None] if start < cut else [None]
+            start = cut
+        yield batch[start:]
+
+
+def _groups(batches: Iterable[pa.RecordBatch | None]) -> Iterator[pa.Table]:
+    """Yield the events in groups that end with a visitor's last event, or at a None."""
     waiting: list[pa.RecordBatch] = []
     size = 0
-    for batch in reader.to_arrow_reader(_EVENTS_A_BATCH):
-        size += len(batch) + (pc.sum(pc.list_value_length(batch[c.IMPRESSIONS])).as_py() or 0)
-        visitors = batch[c.VISITOR]
-        border = pc.index(visitors, visitors[-1]).as_py() if size > _SIZE_OF_A_GROUP else 0
-        if border:
-            yield _activity([*waiting, batch[:border]])
+    for batch in chain(batches, [None]):
+        border = 0
+        if batch is not None and (size := size + int(_sizes(batch).sum())) > _SIZE_OF_A_GROUP:
+            border = pc.index(batch[c.VISITOR], batch[c.VISITOR][-1]).as_py()
+            waiting += [batch[:border]] if border else []
+        if waiting and (border or batch is None):
+            yield pa.Table.from_batches(waiting).cast(EVENT_SCHEMA)
             waiting, size = [], 0
-        waiting.append(batch[border:])
-    if waiting:
-        yield _activity(waiting)
+        waiting += [] if batch is None else [batch[border:]]
 
 
-def _activity(batches: list[pa.RecordBatch]) -> Activity:
-    return Activity.of(pa.Table.from_batches(batches).cast(EVENT_SCHEMA))
+def _sizes(events: pa.RecordBatch) -> Ints:
+    return 1 + np.asarray(pc.list_value_length(events[c.IMPRESSIONS]).fill_null(0), np.int64)
+
+
+def _events_of(visitor: pa.Scalar, events: pa.Table) -> pa.Table:
+    return events.filter(pc.equal(events[c.VISITOR], visitor))
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from listing2vec.core.progress import progress
 from listing2vec.features.activity import CANDIDATE, DAY, changes, microseconds
 from listing2vec.features.candidates import CandidateRows
 from listing2vec.features.definition import FEATURES
-from listing2vec.features.guests import EVENT_COLUMNS, by_guests
+from listing2vec.features.guests import EVENT_COLUMNS, in_bounded_groups
 from listing2vec.features.histories import HISTORY
 from listing2vec.features.searches import GRADE, LABEL, LABEL_FINAL, Searches
 from listing2vec.features.showings import Showings
@@ -71,16 +71,16 @@ class Rows:
         query = self._events_for(start)
         total = self.database.sql(f"SELECT count(*) FROM ({query})").fetchall()[0][0]
         with progress("Computing features", total) as step:
-            for activity in by_guests(self.database, query):
+            for activity, own in in_bounded_groups(self.database, query):
                 showings = Showings.of(activity)
                 searches = Searches.of(showings, self.session_gap)
                 times = activity.times[searches.events]
-                searches = searches.only((times >= start) & (times < end))
+                searches = searches.only(own[searches.events] & (times >= start) & (times < end))
                 features = self.timeline.columns(showings, searches.events, searches.shown)
                 columns = (
                     searches.keys() | features | searches.outcomes(microseconds(events.cutoff))
                 )
-                step.advance(len(activity), f"{self.timeline.coverage.rows:,} rows")
+                step.advance(int(own.sum()), f"{self.timeline.coverage.rows:,} rows")
                 if len(searches.events):
                     table = pa.table(columns, self.search_schema)
                     if visitors:
@@ -103,8 +103,9 @@ class Rows:
         """
         parts, places = [], []
         with progress("Computing features", len(given.rows)) as step:
-            for activity in by_guests(self.database, query):
+            for activity, own in in_bounded_groups(self.database, query):
                 asked = activity.events(CANDIDATE)
+                asked = asked[own[asked]]
                 starts = np.flatnonzero(changes(activity.guests[asked], activity.times[asked]))
                 listings = Ragged.of(activity.listings[asked], np.diff(starts, append=len(asked)))
                 showings = Showings.of(activity)

@@ -4,7 +4,7 @@ A click or a booking is a "step".
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +22,8 @@ The key is a 64-bit hash. Two visitors who shared one could break up each other'
 sessions, but would never be merged, since sessions are cut on the visitor itself.
 """
 _TIE_BREAKERS = ("sequence", "booking", "arrival")
+FULL_ORDER = (*ORDER, *_TIE_BREAKERS)
+_MOST_STEPS = 500_000
 
 KEPT, ONE_LISTING, BOT, OVER_VISITOR_LIMIT = range(4)
 
@@ -111,18 +113,51 @@ class SessionRules:
     max_listing_clicks: int
     max_visitor_clicks: int
 
-    def __call__(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """A row for every session, kept or not, by visitor and start."""
+    def __call__(
+        self, batches: Iterable[pa.RecordBatch], busy: dict[int, int]
+    ) -> Iterator[pa.RecordBatch]:
+        """Yield a row for every session, kept or not.
+
+        A visitor with more than `most_steps` gets no rows. Its key and its number of steps are put
+        in `busy`, and its steps must then be given to `of_busy_visitor`.
+        """
         waiting: list[pa.RecordBatch] = []
+        key, held = 0, 0
         for batch in filter(len, batches):
             # The next batch may have more steps of this one's last visitor.
             keys = np.asarray(batch["visitor_key"])
-            if border := int(np.argmax(keys == keys[-1])):
-                yield self._sessions(pa.concat_batches([*waiting, batch[:border]]))
-                waiting = []
-            waiting.append(batch[border:])
+            continuing = int(np.count_nonzero(keys == key))
+            if (held := held + continuing) > self.most_steps:
+                busy[key], waiting, batch, keys = held, [], batch[continuing:], keys[continuing:]
+            if len(keys) and keys[-1] != key:
+                border = int(np.argmax(keys == keys[-1]))
+                if waiting or border:
+                    yield self._sessions(pa.concat_batches([*waiting, batch[:border]]))
+                waiting, batch, key, held = [], batch[border:], int(keys[-1]), len(keys) - border
+            waiting += [batch] if len(batch) else []
         if waiting:
             yield self._sessions(pa.concat_batches(waiting))
+
+    @property
+    def most_steps(self) -> int:
+        """How many steps of one visitor are held in memory at once. No batch may have more."""
+        return max(_MOST_STEPS, 10 * self.max_visitor_clicks)
+
+    def of_busy_visitor(
+        self, batches: Iterable[pa.RecordBatch], steps: int
+    ) -> Iterator[pa.RecordBatch]:
+        """Yield the sessions of one visitor, given its steps in `FULL_ORDER` and their number.
+
+        Only the latest `most_steps` can be kept. The earlier ones are counted a batch at a time.
+        """
+        keeping_none = replace(self, max_visitor_clicks=0)
+        earlier, latest = steps - self.most_steps, []
+        for batch in batches:
+            if border := min(earlier, len(batch)):
+                yield keeping_none._sessions(batch[:border])
+            earlier -= border
+            latest += [batch[border:]] if border < len(batch) else []
+        yield self._sessions(pa.concat_batches(latest))
 
     def _sessions(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         steps = _Steps(rows, self.gap)

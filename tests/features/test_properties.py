@@ -1,8 +1,10 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from fastapi.testclient import TestClient
 from hypothesis import given, settings
@@ -10,12 +12,15 @@ from hypothesis import strategies as st
 
 import listing2vec
 from listing2vec.core.arrays import Layered
+from listing2vec.core.events import EVENT_SCHEMA
+from listing2vec.core.settings import Settings
 from listing2vec.features import definition, guests, histories
 from listing2vec.features.definition import FEATURES, Features
 from listing2vec.features.online import features_now
 from listing2vec.retrieval.listings import Listings
 from listing2vec.serving.app import create_app
 from listing2vec.store.store import Store
+from listing2vec.workflow.feature_export import FeatureExport
 from tests.features import oracle
 from tests.features.logs import (
     DAY,
@@ -27,6 +32,7 @@ from tests.features.logs import (
     moment,
     random_log,
     search,
+    write,
 )
 from tests.stores import publish
 
@@ -130,6 +136,47 @@ def test_the_size_of_groups_and_blocks_changes_nothing(store, monkeypatch):
     pd.testing.assert_frame_equal(
         sorted_rows(export_of(log, store)), sorted_rows(whole), check_exact=True
     )
+
+
+@pytest.mark.parametrize("events_a_batch", [7, 8192])
+def test_a_busy_visitor_in_pieces_has_the_same_rows_if_their_histories_fit(
+    store, tmp_path, monkeypatch, caplog, events_a_batch
+):
+    log = [event("click", "A", DAY, user_id="a"), search("AB", 2 * DAY, user_id="v")]
+    for day in range(1, 120):
+        shown = [LISTINGS[(day + n) % 10] for n in range(3)]
+        kind = "book" if day % 9 == 0 else "click"
+        log += [search(shown, day * DAY), event(kind, shown[day % 3], day * DAY + 3600)]
+    candidates, out = tmp_path / "candidates.csv", str(tmp_path / "out.parquet")
+    pd.DataFrame(log)[["user_id", "timestamp", "listing_id"]].dropna()[:30].to_csv(candidates)
+
+    def exports():
+        FeatureExport([write(log, tmp_path)], str(store), Settings()).candidates(
+            str(candidates), out
+        )
+        return export_of(log, store), pd.read_parquet(out)
+
+    whole = exports()
+    assert "A visitor has over" not in caplog.text
+    monkeypatch.setattr(guests, "_EVENTS_A_BATCH", events_a_batch)
+    monkeypatch.setattr(guests, "_SIZE_OF_A_PIECE", 90)  # 18 days
+    for in_pieces, expected in zip(exports(), whole, strict=True):
+        pd.testing.assert_frame_equal(in_pieces, expected, check_exact=True)
+    assert "A visitor has over 180 events" in caplog.text
+
+
+def test_a_group_holds_a_bounded_part_of_a_busy_visitor_and_its_earlier_bookings(monkeypatch):
+    monkeypatch.setattr(guests, "_SIZE_OF_A_PIECE", 10)
+    rows = [{"visitor": "u", "event": "click" if n else "book", "arrival": n} for n in range(95)]
+    rows = [row | {"timestamp": moment(0), "listing_id": "A"} for row in rows]
+    with duckdb.connect() as database:
+        database.execute("SET TimeZone = 'UTC'")
+        database.register("events", pa.Table.from_pylist(rows, EVENT_SCHEMA))
+        groups = list(guests.in_bounded_groups(database, "FROM events"))
+    assert max(len(activity) for activity, _ in groups) == 31
+    assert all(len(activity.events("book")) == 1 for activity, _ in groups)
+    arrivals = [n for one, own in groups for n in one.table["arrival"].filter(own).to_pylist()]
+    assert arrivals == list(range(95))
 
 
 def test_the_vectors_read_for_one_guest_grow_as_their_events_do(tmp_path, monkeypatch):

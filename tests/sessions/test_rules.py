@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from listing2vec.core.errors import InputError
 from listing2vec.core.sessions import RECENT_SESSIONS, Sessions
 from listing2vec.core.settings import load_settings
-from listing2vec.sessions import queries
+from listing2vec.sessions import queries, rules
 from listing2vec.sessions.build import build_sessions
 from tests.sessions.logs import (
     SECOND,
@@ -139,6 +139,28 @@ def test_one_visitor_counts_for_only_so_much(tmp_path, length, promoted):
     assert (
         counts.clicks_dropped["past a visitor's latest 10 on one listing"] == 4000 - 10 * promoted
     )
+
+
+@pytest.mark.parametrize("batch_rows", [7, 40])
+def test_a_busy_visitor_is_never_held_whole_and_keeps_its_latest_sessions(
+    tmp_path, monkeypatch, batch_rows
+):
+    events = [row for n in range(30) for row in browsing("AB", n, user=f"u{n}")]
+    for user in ("busy", "also busy"):
+        events += [event(f"L{n}", n // 3 * 3600, user=user) for n in range(300)]
+    limits = ["sessions.max_clicks=4", "sessions.max_visitor_clicks=6"]
+    expected, expected_counts = build(events, tmp_path / "whole", *limits)
+    sizes, steps = [], rules._Steps
+    monkeypatch.setattr(
+        rules, "_Steps", lambda rows, gap: sizes.append(len(rows)) or steps(rows, gap)
+    )
+    monkeypatch.setattr(rules, "_MOST_STEPS", 60)
+    monkeypatch.setattr("listing2vec.sessions.engines.duckdb._BATCH_ROWS", batch_rows)
+    sessions, counts = build(events, tmp_path / "cut", *limits)
+    assert sessions == expected
+    assert counts.clicks == expected_counts.clicks == 60 + 2 * 6
+    assert counts.clicks + sum(counts.clicks_dropped.values()) == sum(sizes) == len(events)
+    assert max(sizes) == 60
 
 
 def test_an_id_that_is_many_people_is_warned_of_and_never_logged(tmp_path, caplog):

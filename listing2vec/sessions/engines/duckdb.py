@@ -19,7 +19,7 @@ from listing2vec.core.settings.sessions import SessionSettings
 from listing2vec.logs.database import Database, connect, parquet_scan
 from listing2vec.sessions import queries
 from listing2vec.sessions.counts import Totals
-from listing2vec.sessions.rules import ORDER, SESSION_SCHEMA, SessionRules
+from listing2vec.sessions.rules import FULL_ORDER, ORDER, SESSION_SCHEMA, SessionRules
 
 _BATCH_ROWS = 1 << 17
 
@@ -42,10 +42,9 @@ class DuckDBEngine:
             max_visitor_clicks=settings.visitor_limit,
         )
         database.execute(f"CREATE TABLE codes AS {queries.CODES}")
-        steps = f"{queries.steps(settings.min_dwell_seconds)} ORDER BY {', '.join(ORDER)}"
         folder.mkdir()
         with pq.ParquetWriter(folder / "0.parquet", SESSION_SCHEMA, use_dictionary=False) as file:
-            for sessions in rules(self.batches(steps)):
+            for sessions in self._sessions(rules, queries.steps(settings.min_dwell_seconds)):
                 file.write_batch(sessions)
         database.execute(f"CREATE VIEW sessions AS FROM {parquet_scan(folder)}")
         database.execute(f"CREATE TABLE vocabulary AS {queries.VOCABULARY}")
@@ -58,6 +57,20 @@ class DuckDBEngine:
             visitors=visitors,
             bookings_without_clicks=unmatched,
         )
+
+    def _sessions(self, rules: SessionRules, steps: str) -> Iterator[pa.RecordBatch]:
+        busy: dict[int, int] = {}
+        yield from rules(self.batches(f"{steps} ORDER BY {', '.join(ORDER)}"), busy)
+        if not busy:
+            return
+        keys = ", ".join(map(str, busy))
+        self.database.execute(f"""
+            CREATE TABLE busy AS FROM ({steps}) WHERE visitor_key IN ({keys}) ORDER BY visitor_key
+        """)
+        for key, count in busy.items():
+            query = f"FROM busy WHERE visitor_key = {key} ORDER BY {', '.join(FULL_ORDER)}"
+            yield from rules.of_busy_visitor(self.batches(query), count)
+        self.database.execute("DROP TABLE busy")
 
     def vocabulary(self) -> pa.Table:
         query = f"SELECT {c.LISTING_ID}, code FROM vocabulary ORDER BY listing_row"
