@@ -1,4 +1,4 @@
-"""A standalone Spark cluster and a SeaweedFS S3 server, as separate processes on loopback."""
+"""A standalone Spark cluster and a SeaweedFS S3 server, as separate processes."""
 
 import json
 import os
@@ -18,11 +18,15 @@ import pyspark
 import pytest
 import s3fs
 
+from tests.cluster.network import LOOPBACK
+
 BUCKET = "s3://bucket"
-QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Djdk.net.hosts.file=/etc/hosts"
 _KEYS = {"accessKey": "tester", "secretKey": "s3cret-of-the-tests"}
 _HIDING = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"']
 """Runs a command for which the folder that is named next is empty."""
+_RESTARTING = ["sh", "-c", 'while "$@"; [ $? = 137 ]; do :; done', "sh"]
+"""Runs a command again whenever it is killed, as a cluster would replace a lost machine."""
 
 
 @dataclass(frozen=True)
@@ -54,16 +58,16 @@ def _running(command, log, **options):
                         os.kill(one.pid, signal.SIGKILL)
 
 
-def _wait_for(port, process, log):
+def _wait_for(address, process, log):
     while process.poll() is None:
-        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+        with suppress(OSError), socket.create_connection(address):
             return
         time.sleep(0.2)
     pytest.fail(log.read_text())
 
 
 @contextmanager
-def serving_s3():
+def serving_s3(host=LOOPBACK):
     """Yield the file system of an empty `BUCKET`, with the AWS variables set for it."""
     if not (weed := shutil.which("weed")):
         pytest.skip("SeaweedFS is not installed; .ci/run installs it")
@@ -77,10 +81,10 @@ def serving_s3():
         (folder / "users.json").write_text(json.dumps({"identities": [user]}))
         command = [weed, "server", "-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={name}"]
         command += ["-master.telemetry=false", "-s3.port.iceberg=0", "-s3.config=users.json"]
-        command += ["-master.volumeSizeLimitMB=1000", "-volume.max=30"]
+        command += [f"-s3.ip.bind={host}", "-master.volumeSizeLimitMB=1000", "-volume.max=30"]
         command += [f"-{n}.localSocket={name}/{n}.sock" for n in ("s3", "filer")]
         for variable, value in {
-            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}",
+            "AWS_ENDPOINT_URL": f"http://{host}:{ports['s3.port']}",
             "AWS_ACCESS_KEY_ID": _KEYS["accessKey"],
             "AWS_SECRET_ACCESS_KEY": _KEYS["secretKey"],
             "AWS_DEFAULT_REGION": "us-east-1",
@@ -90,7 +94,7 @@ def serving_s3():
         with _running(
             [*command, *(f"-{n}={p}" for n, p in ports.items())], log, cwd=name
         ) as server:
-            _wait_for(ports["s3.port"], server, log)
+            _wait_for((host, ports["s3.port"]), server, log)
             s3fs.S3FileSystem.clear_instance_cache()
             try:
                 files = s3fs.S3FileSystem(use_listings_cache=False)
@@ -101,32 +105,38 @@ def serving_s3():
 
 
 @contextmanager
-def standalone_cluster(hidden, workers):
-    """Yield a cluster of workers with one core each, to which `hidden` is empty if possible."""
+def standalone_cluster(network, hidden, workers):
+    """Yield a cluster of workers with one core each, to which `hidden` is empty if possible.
+
+    Each worker is on a machine of its own in `network`.
+    """
     launcher = str(Path(pyspark.__file__).with_name("bin") / "spark-class")
     hiding = [*_HIDING, str(hidden)]
     isolated = bool(shutil.which("unshare")) and not subprocess.run([*hiding, "true"]).returncode
     [port] = _free_ports(1)
-    master, local = f"spark://127.0.0.1:{port}", ["--host", "127.0.0.1", "--webui-port", "0"]
+    master = f"spark://{network.address}:{port}"
     with TemporaryDirectory(prefix="spark-") as name, ExitStack() as stack:
 
-        def start(role, words, prefix=()):
+        def start(role, host, words, prefix=()):
             (folder := Path(name, role)).mkdir()
             variables = {
                 "SPARK_DAEMON_JAVA_OPTS": f"{QUICK_JVM} -Dspark.master.rest.enabled=false",
+                "SPARK_LOCAL_IP": host,
                 "SPARK_LOCAL_DIRS": str(folder),
                 "SPARK_WORKER_DIR": str(folder),
                 "LISTING2VEC_CACHE": str(folder / "cache"),
                 "PYSPARK_PYTHON": sys.executable,
             }
-            command = [*prefix, launcher, words[0], *local, *words[1:]]
+            command = [*prefix, launcher, words[0], "--host", host, "--webui-port", "0", *words[1:]]
             process = _running(command, folder / "log", cwd=folder, env=os.environ | variables)
             return stack.enter_context(process), folder / "log"
 
-        _wait_for(
-            port, *start("master", ["org.apache.spark.deploy.master.Master", "-p", str(port)])
-        )
+        words = ["org.apache.spark.deploy.master.Master", "-p", str(port)]
+        _wait_for((network.address, port), *start("master", network.address, words))
         for n in range(workers):
             words = ["org.apache.spark.deploy.worker.Worker", "-c", "1", "-m", "1g", master]
-            start(f"worker-{n}", words, hiding if isolated else ())
+            host, inside = network.new_machine()
+            start(
+                f"worker-{n}", host, words, [*inside, *(hiding if isolated else ()), *_RESTARTING]
+            )
         yield Standalone(master, isolated)

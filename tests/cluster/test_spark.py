@@ -1,6 +1,7 @@
 """Spark gives what one machine gives.
 
 All tests share one standalone cluster. Its workers reach the driver's files only through S3.
+Where this user may make namespaces, each worker has its own network address and mounts.
 """
 
 import logging
@@ -8,11 +9,13 @@ import os
 import re
 import shutil
 import sys
+from collections import Counter
 from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -35,6 +38,7 @@ from listing2vec.workflow.feature_export import FeatureExport
 from listing2vec.workflow.job import Job
 from listing2vec.workflow.prepared import prepared
 from listing2vec.workflow.run import run
+from tests.cluster.network import private_network
 from tests.cluster.standalone import BUCKET, QUICK_JVM, serving_s3, standalone_cluster
 from tests.features import logs as features
 from tests.logs.files import rows_of
@@ -56,24 +60,29 @@ COUNTERS = [
 
 
 @pytest.fixture(scope="module")
-def s3():
-    with serving_s3() as files:
+def network():
+    with private_network() as network:
+        yield network
+
+
+@pytest.fixture(scope="module")
+def s3(network):
+    with serving_s3(network.address) as files:
         yield files
 
 
 @pytest.fixture(scope="module")
-def standalone(s3, tmp_path_factory):
-    with standalone_cluster(tmp_path_factory.getbasetemp(), workers=2) as cluster:
+def standalone(network, s3, tmp_path_factory):
+    with standalone_cluster(network, tmp_path_factory.getbasetemp(), workers=2) as cluster:
         yield cluster
 
 
 @pytest.fixture(scope="module")
-def context(standalone):
+def context(network, standalone):
     options = {
         "spark.driver.extraJavaOptions": QUICK_JVM,
         "spark.executor.extraJavaOptions": QUICK_JVM,
         "spark.executor.memory": "512m",
-        "spark.ui.enabled": "false",
         "spark.default.parallelism": "2",
         "spark.shuffle.io.retryWait": "0s",  # or each killed executor would be waited for
     }
@@ -81,6 +90,7 @@ def context(standalone):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYSPARK_SUBMIT_ARGS", " ".join([*words, "pyspark-shell"]))
         patch.setenv("PYSPARK_PYTHON", sys.executable)
+        patch.setenv("SPARK_LOCAL_IP", network.address)
         with spark_context(standalone.master) as context:
             context.range(2).count()  # waits for an executor, so that no test is warned of that
             yield context
@@ -125,12 +135,20 @@ def downloaded(log, folder):
 def test_a_messy_log_gives_the_same_rows_rejects_funnel_and_catalogue(
     tmp_path, remote, monkeypatch, caplog
 ):
-    monkeypatch.setattr(cluster_parts, "BYTES_A_TASK", 40_000)
+    monkeypatch.setattr(cluster_parts, "BYTES_A_TASK", 20_000)
     monkeypatch.setattr(tasks, "ROWS_A_TASK", 900)
     write_messy_log(tmp_path / "logs")
     events, bookings = remote(tmp_path / "logs"), remote(tmp_path / "bookings.csv")
     rules = ["events.window_days=13.5", "events.columns.group_id=group_id"]
-    results = []
+    results, split, run_tasks = [], set(), tasks.Cluster.map
+
+    def noting_pieces(cluster, title, items, task):
+        if title == "Reading events":
+            tasks_of = Counter(Path(source.url).name for one in items for source in one.sources)
+            split.update(name for name, count in tasks_of.items() if count > 1)
+        return run_tasks(cluster, title, items, task)
+
+    monkeypatch.setattr(tasks.Cluster, "map", noting_pieces)
     for name, engine in {"duckdb": [], "spark": SPARK}.items():
         given, work, rejects = (
             load_settings(None, rules + engine),
@@ -158,6 +176,8 @@ def test_a_messy_log_gives_the_same_rows_rejects_funnel_and_catalogue(
     reasons |= {"malformed row", "no listing_id", "unreadable timestamp"}
     assert funnel.rows.dropped.keys() >= reasons
     assert 'c.parquet",591,' in rejects.read_text()
+    assert 'z.csv",592,' in rejects.read_text()
+    assert split >= {"c.parquet", "d", "z.csv"}
     assert len({row["listing_id"] for row in rows_of(log)}) <= 21  # one for each group
     assert sum(row["user_id"] is None for row in rows_of(log)) < 0.2 * funnel.rows.kept
 
@@ -190,7 +210,7 @@ def test_random_logs_give_the_obvious_sessions(tmp_path, monkeypatch):
 
 @pytest.fixture
 def kill_in(monkeypatch):
-    """Kills an executor once in each of the named jobs, after a task has written its files."""
+    """Kills a worker and its executor in each of the named jobs, once a task has written files."""
     waiting, results = set(), tasks.Cluster._results
 
     def results_despite_a_kill(cluster, title, rdd):
@@ -200,13 +220,15 @@ def kill_in(monkeypatch):
         marker, shared = f"killed-{len(waiting)}", cluster.shared
 
         def kill_once(index, outcomes):
-            import psutil
-
             outcomes = list(outcomes)
             if index == 0 and not shared.has(marker):
+                parents = psutil.Process().parents()
+                executor, daemon = [one for one in parents if one.name() == "java"][:2]
+                assert "org.apache.spark.deploy.worker.Worker" in daemon.cmdline()
                 Path(marker).touch()
                 shared.put(Path(marker), marker)
-                next(one for one in psutil.Process().parents() if one.name() == "java").kill()
+                daemon.kill()
+                executor.kill()
                 os._exit(1)
             return outcomes
 
@@ -279,7 +301,7 @@ def test_a_night_that_loses_a_worker_in_each_stage_makes_the_same_version(
     assert not [name for name in differing if not re.search("manifest|report|_summary", name)]
 
 
-def test_an_export_that_loses_an_executor_gives_the_same_features(
+def test_an_export_that_loses_a_worker_gives_the_same_features(
     tmp_path, remote, kill_in, monkeypatch, caplog
 ):
     monkeypatch.setattr(tasks, "ROWS_A_TASK", 1000)
@@ -310,20 +332,45 @@ def test_an_export_that_loses_an_executor_gives_the_same_features(
     assert "have null features" in results[0][-1][0]
 
 
-def test_one_visitor_with_millions_of_events_fits_an_executor(tmp_path, remote):
+def test_one_visitor_with_millions_of_events_fits_an_executor(tmp_path, remote, caplog):
     size, rng = 2_000_000, np.random.default_rng(0)
+    turn, listings = np.arange(size), pa.array([*features.LISTINGS, *map(str, range(490))])
+    is_search = turn % 50 == 19
+    offsets = 10 * np.append(0, np.cumsum(is_search)).astype(np.int32)
     events = {
-        "user_id": np.where(np.arange(size) % 1000 < 10, np.arange(size) // 1000 + 1, 0) + 1,
-        "timestamp": 1_700_000_000 + np.arange(size),
-        "listing_id": rng.integers(1, 500, size),
+        "user_id": np.where(turn % 1000 < 10, turn // 1000 + 1, 0) + 1,
+        "timestamp": features.START + 1000 + turn,
+        "listing_id": listings.take(rng.integers(0, 500, size)),
+        "impressions": pa.ListArray.from_arrays(
+            offsets, listings.take(rng.integers(0, 10, offsets[-1])), mask=pa.array(~is_search)
+        ),
     }
     pq.write_table(pa.table(events), tmp_path / "events.parquet", row_group_size=size // 2)
+    events = [remote(tmp_path / "events.parquet")]
     small = load_settings(None, [*SPARK, "sessions.memory_limit=300MB"])
-    with prepared([remote(tmp_path / "events.parquet")], None, small) as found:
+    with prepared(events, None, small) as found:
         counts = found.funnel.sessions
     assert counts.sessions == size // 1000
     assert counts.clicks + sum(counts.clicks_dropped.values()) == size
     assert counts.clicks_dropped["in a bot's session of over 500 clicks"] > 0.98 * size
+
+    features.add_version(store := f"{BUCKET}/busy-store", 0)
+    FeatureExport(events, store, small).searches(out := str(tmp_path / "features.parquet"))
+    searches = pq.read_table(out, columns=["timestamp"])["timestamp"].unique()
+    assert len(searches) > 0.99 * is_search.sum()  # A repeated list is not another search.
+    assert "A visitor has over 400,000 events" in caplog.text
+    children = (one.as_dict(["pid", "cmdline"]) for one in psutil.Process().children(True))
+    workers = [one["pid"] for one in children if "pyspark.daemon" in (one["cmdline"] or ())]
+    statuses = "".join(Path(f"/proc/{pid}/status").read_text() for pid in workers)
+    peak = max(map(int, re.findall(r"VmHWM:\s*(\d+) kB", statuses)))
+    assert 200_000 < peak < 1_800_000  # Held whole, this visitor's features take 2.5 GB.
+
+
+def test_workers_are_not_on_the_network_stack_of_the_driver(network, context):
+    if network.hub is None:
+        pytest.skip("this user may not make network namespaces, so all processes use loopback")
+    theirs = context.range(2).map(lambda _: str(Path("/proc/self/ns/net").readlink())).collect()
+    assert str(Path("/proc/self/ns/net").readlink()) not in theirs
 
 
 def test_the_driver_reads_what_executors_cannot_reach(standalone, tmp_path, caplog):
