@@ -15,6 +15,8 @@ from listing2vec.core.settings.sessions import SessionSettings
 if TYPE_CHECKING:
     from pyspark import SparkContext
 
+_QUICK_COMPILER = "-XX:TieredStopAtLevel=1"
+"""The driver's JVM only schedules tasks, so optimising its code costs more CPU than it saves."""
 _NAME_THE_PYTHON = (
     f"Set PYSPARK_PYTHON to a Python {sys.version_info.major}.{sys.version_info.minor} on the "
     "executors that has listing2vec, or ship one as docs/scale.md shows."
@@ -54,13 +56,15 @@ def _started(master: str) -> "SparkContext":
     if master.startswith("local") and not submitted:
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    # The user's own options come later on Java's command line, and so override this one.
+    if _QUICK_COMPILER not in (given := os.environ.get("SPARK_SUBMIT_OPTS", "")):
+        os.environ["SPARK_SUBMIT_OPTS"] = f"{_QUICK_COMPILER} {given}"
     SparkContext._ensure_initialized()  # Only then does a SparkConf hold the user's options.
     options = SparkConf().setAppName("listing2vec").set("spark.ui.showConsoleProgress", "false")
     options.setIfMissing("spark.log.level", "ERROR")
+    options.setIfMissing("spark.ui.enabled", "false")
     if not submitted:
         options.setMaster(master)
-    if str(options.get("spark.master")).startswith("local"):
-        options.set("spark.ui.enabled", "false")
     return SparkContext(conf=options)
 
 
