@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import groupby, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -35,6 +35,7 @@ R = TypeVar("R")
 ROWS_A_TASK = 4_000_000
 """A larger log gets more tasks, so that a task's memory and disk do not grow with the log."""
 _ROWS_A_ROW_GROUP = 1 << 17
+_BYTES_A_PIECE, _MOST_BYTES_WAITING = 128 << 10, 128 << 20
 
 
 @dataclass(frozen=True)
@@ -192,9 +193,9 @@ class _Job:
         self, route: Callable[[Worker, T], Iterable[Routed]], buckets: int, item: T
     ) -> Iterator[tuple[int, tuple[str, bytes]]]:
         """Yield each bucket's rows in Arrow's format, which Spark moves as opaque bytes."""
-        announced = set()
+        announced, size = set(), min(buckets * _BYTES_A_PIECE, _MOST_BYTES_WAITING)
         with self._worker() as worker:
-            for name, rows, targets in route(worker, item):
+            for name, rows, targets in _gathered(route(worker, item), size):
                 ordered = rows.take(np.argsort(targets, kind="stable"))
                 ends = np.bincount(targets, minlength=buckets).cumsum().tolist()
                 for bucket, (start, end) in enumerate(pairwise([0, *ends])):
@@ -224,6 +225,22 @@ class _Job:
         parent = os.environ.get("SPARK_LOCAL_DIRS", "").partition(",")[0] or None
         with TemporaryDirectory(prefix="listing2vec-", dir=parent) as scratch:
             yield Worker(self.shared, self.settings, Path(scratch).resolve())
+
+
+def _gathered(routed: Iterable[Routed], size: int) -> Iterator[Routed]:
+    """Join consecutive rows of one table until they have `size` bytes.
+
+    Each piece that a bucket gets has a fixed cost, and a larger log has more buckets. If every
+    batch were cut into pieces, that cost would grow with the square of the log.
+    """
+    for name, batches in groupby(routed, lambda batch: batch.name):
+        for first in batches:
+            held, count = [first], first.rows.nbytes
+            while count < size and (batch := next(batches, None)):
+                held.append(batch)
+                count += batch.rows.nbytes
+            rows = pa.concat_tables(batch.rows for batch in held)
+            yield Routed(name, rows, np.concatenate([batch.buckets for batch in held]))
 
 
 def _serialized(rows: pa.Table) -> bytes:
