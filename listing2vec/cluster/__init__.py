@@ -31,7 +31,8 @@ def open_cluster(settings: Settings, work: Path) -> Iterator[Cluster | None]:
     work.mkdir(parents=True, exist_ok=True)
     with (
         shared_folder(str(settings.sessions.shared_folder or work)) as shared,
+        shared_folder(str(work)) as own,  # The driver's copies must not outlast a kill either.
         spark_context(settings.sessions.master) as context,
     ):
         check_executors(context, shared)
-        yield Cluster(context, shared, settings, work)
+        yield Cluster(context, shared, settings, Path(own.location))

@@ -1,5 +1,6 @@
 """The shared folder is removed however a run ends, and the driver's own needs are checked first."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -23,6 +24,32 @@ with shared_folder(sys.argv[1]) as shared:
     sys.stdin.read()
 """
 
+DRIVER = """
+import pathlib, sys, time
+from listing2vec.cluster import open_cluster
+from listing2vec.core.settings import load_settings
+
+def hold(worker, name):
+    for file in (name, "moved"):
+        (worker.scratch / file).write_text("a visitor's id")
+    worker.shared.put(worker.scratch / "moved", f"{name}-shared")
+    if name == "executor":
+        time.sleep(600)
+
+given = ["sessions.engine=spark", "sessions.master=local[1]", "sessions.shared_folder=shared"]
+with open_cluster(load_settings(None, given), pathlib.Path("work")) as cluster:
+    with cluster.driver() as driver:
+        hold(driver, "driver")
+        cluster.map("Holding", ["executor"], hold)
+"""
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 180
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return condition()
+
 
 def open_missing_input(*overrides):
     with prepared(["missing"], None, load_settings(None, ["sessions.engine=spark", *overrides])):
@@ -43,10 +70,22 @@ def test_the_folder_is_removed_after_sigkill(tmp_path, place):
             assert process.stdout.readline().decode().strip() in str(files())
             process.send_signal(signal.SIGKILL)
             process.wait()
-        deadline = time.monotonic() + 120
-        while files() and time.monotonic() < deadline:
-            time.sleep(0.1)
-        assert not files()
+        assert eventually(lambda: not files())
+
+
+@pytest.mark.slow
+def test_a_killed_driver_leaves_no_file_of_its_own_or_of_a_task(tmp_path):
+    def names():
+        return {name for _, _, files in os.walk(tmp_path) for name in files}
+
+    (tmp_path / "shared").mkdir()
+    variables = os.environ | {"SPARK_LOCAL_DIRS": str(tmp_path / "spark")}
+    with subprocess.Popen([sys.executable, "-c", DRIVER], cwd=tmp_path, env=variables) as driver:
+        eventually(lambda: "executor-shared" in names() or driver.poll() is not None)
+        held = names()
+        driver.kill()
+    assert held >= {"driver", "driver-shared", "executor", "executor-shared"}
+    assert eventually(lambda: not names())
 
 
 def test_only_old_folders_of_ours_are_taken_for_abandoned(tmp_path):
