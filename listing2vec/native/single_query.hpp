@@ -39,7 +39,7 @@ class SingleQueries {
     const Filter filter = everything_.narrowed(scope, conditions);
 
     std::vector<Scored> head;
-    const Table* table = tables_[scope == own_market].get();
+    const Table* table = tables_[scope == own_market || own_market < 0].get();
     if (history.size() == 1) {
       if (!(table && table->read(history[0], head)) && ranker_) return py::none();
     } else if (ranker_ && !rank(begin, end, *table, head)) {
