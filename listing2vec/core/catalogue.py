@@ -9,10 +9,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from listing2vec.core import columns as c
-from listing2vec.core.arrays import Bools
+from listing2vec.core.arrays import Bools, Ints
 from listing2vec.core.attributes import ARROW_TYPES, Kind
 
 Ids: TypeAlias = Sequence[str] | pa.Array | pa.ChunkedArray
+
+_MANY_IDS = 50_000
+"""Arrow's hash table of this many outgrows the cache, and a compiled one is much faster."""
 
 CATALOGUE_SCHEMA = pa.schema(
     [
@@ -45,13 +48,31 @@ def catalogue_of(records: Sequence[Mapping[str, Any]] = ()) -> pa.Table:
 
 def rows_among(wanted: Ids, ids: Ids) -> NDArray[np.int32]:
     """Return the position of each wanted id in `ids`, or -1 if it is absent."""
+    texts = _text(wanted), _text(ids)
+    if len(ids) < _MANY_IDS or any(one.null_count or one.type != pa.string() for one in texts):
+        return rows_by_arrow(*texts)
+    from listing2vec.native import matching
+
+    return matching.positions(*text_buffers(texts[0]), *text_buffers(texts[1]))
+
+
+def rows_by_arrow(wanted: Ids, ids: Ids) -> NDArray[np.int32]:
+    """Do as `rows_among` does without a compiled module, as `fit` must."""
     return np.asarray(pc.index_in(_text(wanted), value_set=_text(ids)).fill_null(-1))
+
+
+def text_buffers(texts: pa.Array) -> tuple[Ints, Ints]:
+    """Return views of the offsets and the bytes of an array of strings."""
+    _, offsets, data = texts.buffers()
+    own = np.frombuffer(offsets, np.int32)[texts.offset : texts.offset + len(texts) + 1]
+    return own, np.frombuffer(data, np.uint8)
 
 
 def aligned(catalogue: pa.Table, listing_ids: Ids) -> pa.Table:
     """Return a catalogue row for each id, in order. An unknown id gets null attributes."""
     ids = _text(listing_ids)
-    table = catalogue.take(pc.index_in(ids, value_set=_text(catalogue[c.LISTING_ID])))
+    rows = rows_among(ids, catalogue[c.LISTING_ID])
+    table = catalogue.take(pa.array(rows, mask=rows < 0))
     return table.set_column(table.schema.get_field_index(c.LISTING_ID), c.LISTING_ID, ids)
 
 

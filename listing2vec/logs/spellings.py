@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from listing2vec.core import columns as c
@@ -38,7 +39,7 @@ def check_spelling(location: str, catalogue: pa.Table, clicked: Sequence[str]) -
     Raises `InputError` if the catalogue has none of the clicked ids, or spells them differently.
     """
     ids = catalogue[c.LISTING_ID].filter(catalogue[c.IN_CATALOGUE].is_valid())
-    lacking = {one for one, row in zip(clicked, rows_among(clicked, ids), strict=True) if row < 0}
+    lacking = {clicked[place] for place in np.flatnonzero(rows_among(clicked, ids) < 0).tolist()}
     if not lacking or not len(ids):
         return
     listed = ids.to_pylist()

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Bools, Floats, Ints, Layered, Ragged, Rows, mapped
 from listing2vec.core.attributes import BUILT_IN, Kind
-from listing2vec.core.catalogue import aligned, rows_among
+from listing2vec.core.catalogue import aligned, rows_among, text_buffers
+from listing2vec.core.cpus import in_threads, usable_cpus
 from listing2vec.core.groups import Groups
 from listing2vec.native import query as native
 
@@ -304,16 +305,22 @@ def joined(catalogue: pa.Table, listing_ids: list[str] | pa.Array) -> pa.Table:
         catalogue = catalogue.append_column(c.IN_CATALOGUE, pa.repeat(True, len(catalogue)))
     lacking = ids.filter(rows_among(ids, catalogue[c.LISTING_ID]) < 0)
     table = pa.concat_tables([catalogue, aligned(catalogue.slice(0, 0), lacking)])
-    # Arrow sorts a table of one chunk several times as fast as one of many.
-    keys = table.select([c.MARKET, c.LISTING_TYPE, c.PRICE, c.LISTING_ID]).combine_chunks()
-    order = pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names])
-    return table.take(order).combine_chunks()
+    # Arrow sorts numbers faster than texts, and a table of one chunk faster than one of many.
+    keys = {name: _ranks(table[name]) for name in (c.MARKET, c.LISTING_TYPE)}
+    keys |= {name: table[name].combine_chunks() for name in (c.PRICE, c.LISTING_ID)}
+    order = pc.sort_indices(pa.table(keys), [(name, "ascending") for name in keys])
+    columns = in_threads(lambda one: one.combine_chunks().take(order), table.columns, usable_cpus())
+    return pa.table(list(columns), schema=table.schema)
+
+
+def _ranks(labels: pa.ChunkedArray) -> pa.Array:
+    """Replace each label with its position among the sorted labels. Null stays null."""
+    encoded = labels.combine_chunks().dictionary_encode()
+    return pc.rank(encoded.dictionary).take(encoded.indices)
 
 
 def _id_column(ids: pa.Array, lookup: NDArray[np.uint64] | None = None) -> native.IdColumn:
-    _, offsets, text = ids.buffers()
-    offsets = np.frombuffer(offsets, np.int32)[ids.offset : ids.offset + len(ids) + 1]
-    return native.IdColumn(offsets, np.frombuffer(text, np.uint8), lookup)
+    return native.IdColumn(*text_buffers(ids), lookup)
 
 
 def _flags(column: pa.Array) -> Bools:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from listing2vec.core.arrays import Bools
-from listing2vec.core.catalogue import rows_among
+from listing2vec.core.catalogue import rows_by_arrow
 from listing2vec.core.embeddings import Embeddings
 from listing2vec.core.sessions import Sessions
 from listing2vec.core.settings.train import TrainSettings
@@ -69,7 +69,7 @@ class WarmStart:
         settings: TrainSettings,
     ) -> Self | None:
         """Copy `start` into `weights`. None if it has none of the listings."""
-        earlier = rows_among(sessions.listing_ids, start.listing_ids)
+        earlier = rows_by_arrow(sessions.listing_ids, start.listing_ids)
         shared = (earlier >= 0) & (vocabulary.row_of >= 0)
         if not shared.any():
             return None

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 from listing2vec.core.arrays import Ragged
+from listing2vec.core.catalogue import rows_among, rows_by_arrow
 from listing2vec.core.errors import InputError
 from listing2vec.ranking.network import Network
 from listing2vec.ranking.reranker import latest_clicks
@@ -153,3 +154,16 @@ def test_a_row_out_of_range_is_an_error_and_no_crash(shop, row):
     ):
         with pytest.raises(IndexError):
             call()
+
+
+def test_many_ids_are_found_as_arrow_finds_them():
+    rng = np.random.default_rng(0)
+    ids, wanted = (
+        pa.array([f"é{n}" * (n % 7) for n in rng.integers(10**5, size=size).tolist()])[3:]
+        for size in (60_000, 5000)
+    )
+    found = rows_among(wanted, ids)
+    assert 0.2 < (found < 0).mean() < 0.8
+    assert found.tolist() == rows_by_arrow(wanted, ids).tolist()
+    assert rows_among([], ids).tolist() == []
+    assert rows_among([None, "é1"], [*ids.to_pylist(), None])[0] == len(ids)
