@@ -57,7 +57,7 @@ def gather_catalogue(run: Run) -> pa.Table:
     empty = [name for name in extra if table[name].null_count == len(table)]
     table = table.drop_columns([n for n in empty if n not in settings.listings.kinds])
     table = with_even_vectors(table, "The catalogue", {})
-    pq.write_table(table, run.path("catalogue.parquet"))
+    run.save_catalogue(table)
     journal.basis = Basis.of(snapshot.revisions, file=snapshot.file)
     journal.catalogue_is_later = bool(snapshot.file) and not past.file
     return table

@@ -123,7 +123,7 @@ def _training_part(run: Run, sessions: Sessions) -> Sessions | None:
 
 
 def _train(run: Run, sessions: Sessions, name: str, start: Embeddings | None) -> None:
-    listed = run.catalogue(c.LISTING_ID, c.MARKET)
+    listed = run.catalogue().select([c.LISTING_ID, c.MARKET])
     markets = codes(aligned(listed, sessions.listing_ids)[c.MARKET])
     if start and (groups := Groups(run.catalogue())):
         # Another variant stands for a group once the earlier one is sold out.

@@ -5,7 +5,6 @@ from datetime import datetime
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from listing2vec.core.sessions import Sessions
 from listing2vec.core.settings import Settings
@@ -13,6 +12,8 @@ from listing2vec.model import Model
 from listing2vec.store.store import Store
 from listing2vec.workflow.job import Job
 from listing2vec.workflow.workspace import Journal, Workspace
+
+_CATALOGUE_FILE = "catalogue.arrow"
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,10 @@ class Run:
     def sessions(self) -> Sessions:
         return Sessions.open(self.path("sessions"))
 
-    def catalogue(self, *columns: str) -> pa.Table:
-        """Read these columns of the run's catalogue, or all of them."""
-        path = self.path("catalogue.parquet")
-        return pq.read_table(path, columns=list(columns) or None, partitioning=None)
+    def catalogue(self) -> pa.Table:
+        """Map the run's catalogue, so that only the columns that are used are read."""
+        return pa.ipc.open_file(pa.memory_map(str(self.path(_CATALOGUE_FILE)))).read_all()
+
+    def save_catalogue(self, table: pa.Table) -> None:
+        with pa.ipc.new_file(str(self.path(_CATALOGUE_FILE)), table.schema) as file:
+            file.write_table(table.combine_chunks())
