@@ -20,6 +20,7 @@ from listing2vec.core.catalogue import rows_among
 from listing2vec.core.embeddings import Embeddings
 from listing2vec.core.errors import InputError, TrainingError
 from listing2vec.core.groups import Groups
+from listing2vec.core.memory import release_memory
 from listing2vec.core.record import Record
 from listing2vec.core.sessions import Sessions
 from listing2vec.core.settings import Settings
@@ -140,11 +141,12 @@ class VersionInputs:
             trained.listing_ids, sessions.listing_ids, catalogue, kinds, hidden
         )
         table, shown, rows = version.table, version.shown, version.rows
+        release_memory()
+        signals = Signals.count(sessions, version.counted_rows, len(table), saved_signals)
         own = rows_among(trained.listing_ids, table[c.LISTING_ID])
         raw = np.zeros((len(table), trained.vectors.shape[1]), np.float32)
         raw[own] = _checked(trained.vectors)
         raw[~shown] = 0
-        signals = Signals.count(sessions, version.counted_rows, len(table), saved_signals)
         trained_rows = np.sort(own[shown[own]])
         smoothed, content = signals.smoothed(unit(raw, out=raw), choices.blend.smoothing), None
         del raw

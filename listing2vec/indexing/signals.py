@@ -10,9 +10,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from listing2vec.core.arrays import Floats, Ints, Ragged, pair_keys, unit
+from listing2vec.core.cpus import in_threads, usable_cpus
 from listing2vec.core.sessions import Sessions
 from listing2vec.indexing.counting import count_covisits
 from listing2vec.ranking.features import ACTIVITY
+from listing2vec.ranking.reranker import blocks
 from listing2vec.retrieval.covisits import Covisits, entries_of
 
 _HALF_LIVES = {"spike": 0.004, "trend": 0.03, "season": 0.15}
@@ -23,6 +25,7 @@ In a month's log they are about 3 hours, a day and 4 days.
 _PRIOR_CLICKS = 5
 """A listing's rates start from the log's average, which counts as this many clicks."""
 _SESSIONS_AT_ONCE = 1 << 19
+_SMOOTHED_AT_ONCE = 1 << 13
 _SUMS = (*_HALF_LIVES, "ending", "returning")
 
 
@@ -114,16 +117,21 @@ class Signals:
         others, totals = self.covisits.others, self.covisits.totals[:, 0]
         shares = np.square(self.covisits.roots[:, 0], dtype=np.float32)
         shares /= np.repeat(totals, others.lengths)
-        return csr_array((shares, others.values, others.offsets), (len(totals), len(totals)))
+        # With 64-bit offsets, SciPy would copy the values to 64 bits too.
+        offsets = others.offsets.astype(np.int32) if len(shares) < 2**31 else others.offsets
+        return csr_array((shares, others.values, offsets), (len(totals), len(totals)))
 
     def smoothed(self, vectors: Floats, strength: float) -> Floats:
         """Move each unit vector towards the weighted mean of those that it is co-visited with."""
         if strength == 0:
             return vectors.copy()
-        means = self.shares @ vectors
-        means *= strength
-        means += vectors
-        return unit(means, out=means)
+        shares, smoothed = self.shares, np.empty_like(vectors)
+
+        def smooth(rows: slice) -> None:
+            unit(shares[rows] @ vectors * strength + vectors[rows], out=smoothed[rows])
+
+        list(in_threads(smooth, blocks(len(vectors), _SMOOTHED_AT_ONCE), usable_cpus()))
+        return smoothed
 
 
 def save_signals(path: Path, sessions: int, rows: Ints, clicks: Ints, sums: RowSums) -> None:
