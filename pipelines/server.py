@@ -111,4 +111,4 @@ def wait_for(server: "subprocess.Popen[bytes]", seconds: float) -> None:
             raise Listing2VecError(
                 "The local Prefect server did not start. `prefect server start` shows why."
             )
-        time.sleep(0.5)
+        time.sleep(0.2)

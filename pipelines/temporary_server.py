@@ -1,8 +1,8 @@
 """A Prefect server that lasts for one command, for users who have set up none.
 
 Prefect can start such a server by itself, but only once a flow is called, and it first imports
-the whole server into the calling process. This one starts while the caller is still importing
-Prefect. It keeps its runs in the same database as Prefect's would.
+the whole server into the calling process. This one does its imports, which are most of its start,
+while the caller does its own. It keeps its runs in the same database as Prefect's would.
 """
 
 import gc
@@ -12,35 +12,56 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 _SECONDS_TO_STOP = 5
 
 
-@contextmanager
-def launched() -> Iterator[tuple["subprocess.Popen[bytes]", str]]:
-    """Start the server on a free loopback port, and yield its process and the URL of its API.
+@dataclass
+class TemporaryServer:
+    process: "subprocess.Popen[bytes]"
+    url: str
+    """The address of its API."""
+    started: bool = False
 
-    The server needs several seconds before it answers. It stops when its standard input closes,
-    which also happens if this process is killed.
+    def start(self) -> None:
+        """Let it open its database, and answer. That takes it a few seconds."""
+        assert self.process.stdin
+        self.started = True
+        with suppress(BrokenPipeError):  # Whoever waits for an answer reports that it has ended.
+            self.process.stdin.write(b"\n")
+
+    def stop(self) -> None:
+        if self.started:
+            with suppress(subprocess.TimeoutExpired):
+                self.process.communicate(timeout=_SECONDS_TO_STOP)
+        self.process.kill()
+
+
+@contextmanager
+def launched() -> Iterator[TemporaryServer]:
+    """Launch a server's process on a free loopback port. It changes nothing until it is started.
+
+    It stops when its standard input closes, which also happens if this process is killed.
     """
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
         # In its own session, the server outlives Ctrl-C and can record how the flow ended.
-        server = subprocess.Popen(
+        process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, str(listener.fileno())],
+            bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             pass_fds=[listener.fileno()],
             start_new_session=True,
         )
-    try:
-        yield server, url
-    finally:
+    with process:
+        server = TemporaryServer(process, url)
         try:
-            server.communicate(timeout=_SECONDS_TO_STOP)
-        except subprocess.TimeoutExpired:
-            server.kill()
+            yield server
+        finally:
+            server.stop()
 
 
 def _serve(listener: socket.socket) -> None:
@@ -49,6 +70,8 @@ def _serve(listener: socket.socket) -> None:
     import uvicorn
     from prefect.server.api.server import create_app
 
+    if not os.read(sys.stdin.fileno(), 1):
+        return
     server = uvicorn.Server(uvicorn.Config(create_app(ephemeral=True), log_level="error"))
     gc.freeze()
     gc.enable()

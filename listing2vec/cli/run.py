@@ -14,6 +14,8 @@ from listing2vec.cli.summary import print_outcome
 from listing2vec.core.errors import GateRefused, InputError
 
 if TYPE_CHECKING:
+    from listing2vec_pipelines.temporary_server import TemporaryServer
+
     from listing2vec.workflow.job import Job
     from listing2vec.workflow.outcome import Outcome
 
@@ -23,6 +25,7 @@ Direct = Annotated[bool, typer.Option("--direct", help="Run the same stages with
 
 
 def run(
+    context: typer.Context,
     events: options.Events,
     listings: options.Listings = None,
     users: options.Users = None,
@@ -51,6 +54,12 @@ def run(
     bookings: options.Bookings = None,
 ) -> None:
     """Turn a click log into a version: sessions, training, evaluation, index, gate, publish."""
+    server = None
+    if not direct:
+        from listing2vec_pipelines.one_command import head_start
+
+        server = context.with_resource(head_start())
+
     from listing2vec.logs.times import parse_time
     from listing2vec.workflow.backfill import cutoffs
     from listing2vec.workflow.job import Job
@@ -75,10 +84,10 @@ def run(
     if as_of is not None:
         job = job.model_copy(update={"as_of": parse_time(as_of, zone)})
     if since is None and every is None:
-        run_jobs([job], direct=direct)
+        run_jobs([job], direct=direct, server=server)
     elif since and every and job.until:
         series = cutoffs(parse_time(since, zone), job.until, every, zone)
-        run_jobs([job.at(cutoff) for cutoff in series], direct=direct)
+        run_jobs([job.at(cutoff) for cutoff in series], direct=direct, server=server)
     else:
         raise InputError(
             "A series of backfills needs all of --since, --until and --every. "
@@ -86,7 +95,7 @@ def run(
         )
 
 
-def run_jobs(jobs: "list[Job]", *, direct: bool) -> None:
+def run_jobs(jobs: "list[Job]", *, direct: bool, server: "TemporaryServer | None" = None) -> None:
     """Run each job and print how it ended. One that the gate refuses does not stop the rest."""
     from listing2vec.workflow.latest_run import failure_noted
 
@@ -94,7 +103,7 @@ def run_jobs(jobs: "list[Job]", *, direct: bool) -> None:
         jobs[0].check()
     # SIGTERM is treated as Ctrl-C, so that the run records how it ended.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with _runner(direct) as perform:
+    with _runner(direct, server) as perform:
         _run_each(jobs, perform)
 
 
@@ -122,7 +131,7 @@ def _run_each(jobs: "list[Job]", perform: "Callable[[Job], Outcome]") -> None:
 
 
 @contextmanager
-def _runner(direct: bool) -> "Iterator[Callable[[Job], Outcome]]":
+def _runner(direct: bool, server: "TemporaryServer | None") -> "Iterator[Callable[[Job], Outcome]]":
     if direct:
         from listing2vec.workflow.run import run
 
@@ -130,7 +139,7 @@ def _runner(direct: bool) -> "Iterator[Callable[[Job], Outcome]]":
         return
     from listing2vec_pipelines.one_command import prefect_ready
 
-    with prefect_ready():
+    with prefect_ready(server):
         from listing2vec_pipelines.retrain import retrain
 
         yield retrain

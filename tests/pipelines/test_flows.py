@@ -125,12 +125,21 @@ def test_a_run_needs_no_server_set_up(tmp_path, environment):
         assert database.execute("SELECT key FROM artifact").fetchall() == [("listing2vec-report",)]
 
 
+def test_bad_input_leaves_prefect_s_database_alone(tmp_path, environment):
+    home = tmp_path / "prefect"
+    result = process("run", tmp_path / "none.csv", env=environment | {"PREFECT_HOME": str(home)})
+    assert result.status == 2
+    assert "Prefect" not in result.err
+    assert not (home / "prefect.db").exists()
+
+
 def test_the_temporary_server_ends_with_a_killed_caller(environment):
     code = """
 import time
 from listing2vec_pipelines.temporary_server import launched
-with launched() as (_, url):
-    print(url, flush=True)
+with launched() as server:
+    server.start()
+    print(server.url, flush=True)
     time.sleep(1000)"""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", code], env=environment, **pipes) as caller:
