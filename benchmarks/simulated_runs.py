@@ -1,10 +1,12 @@
 """Simulated logs that are kept between benchmarks, and `listing2vec run` measured on them."""
 
 import os
+import re
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -23,6 +25,9 @@ _COMMAND = (sys.executable, "-m", "listing2vec")
 class MeasuredRun:
     manifest: Manifest
     seconds: float
+    cpu_seconds: float
+    """User and system time of all threads. Other work on the machine changes it far less."""
+    stage_cpu_seconds: dict[str, float]
     peak_memory: int
     """Bytes resident, counting the pages of mapped files."""
     peak_disk: int
@@ -47,7 +52,11 @@ def measured_run(files: Simulation, store: Path, options: Sequence[str]) -> Meas
     inputs = [files.events, f"--listings={files.listings}", f"--users={files.users}"]
     command = [*_COMMAND, "run", *inputs, f"--store={store}", "--force", *options]
     started, peak_disk = time.perf_counter(), 0
-    with subprocess.Popen(command, stdout=sys.stderr) as process:
+    with (
+        subprocess.Popen(command, stdout=sys.stderr, stderr=subprocess.PIPE, text=True) as process,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        by_stage = pool.submit(_relay_log, process.stderr or ())
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
             peak_disk = max(peak_disk, _size(store))
             time.sleep(0.2)
@@ -55,8 +64,9 @@ def measured_run(files: Simulation, store: Path, options: Sequence[str]) -> Meas
     if status:
         sys.exit(f"The run on {files.events} failed.")
     peak_memory = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    seconds = time.perf_counter() - started
-    return MeasuredRun(Store(store).manifest(), seconds, peak_memory, peak_disk)
+    seconds, cpu_seconds = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
+    manifest = Store(store).manifest()
+    return MeasuredRun(manifest, seconds, cpu_seconds, by_stage.result(), peak_memory, peak_disk)
 
 
 def trained_store(files: Simulation) -> Store:
@@ -82,6 +92,16 @@ def stage_seconds(manifest: Manifest) -> str:
 def compile_kernels(data: Path, store: Path) -> None:
     """A tiny run, since only the first run after an install compiles."""
     measured_run(simulated(data, 200, 20_000), store, ["--direct", "--set=train.epochs=1"])
+
+
+def _relay_log(lines: Iterable[str]) -> dict[str, float]:
+    """Show a run's log, and return the CPU seconds that it gives for each stage."""
+    cpu_seconds = {}
+    for line in lines:
+        sys.stderr.write(line)
+        if found := re.search(r"Finished (\w+) in .* \((.+) s of CPU\)", line):
+            cpu_seconds[found[1]] = float(found[2])
+    return cpu_seconds
 
 
 def _size(folder: Path) -> int:

@@ -6,6 +6,7 @@ python -m benchmarks.whole_run DATA
 import argparse
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from benchmarks.simulated_runs import MeasuredRun, compile_kernels, measured_run, simulated
 from listing2vec.core.settings import Settings
@@ -17,16 +18,22 @@ LOG_STAGES = ("read", "sessions", "evaluate", "index", "types", *TRAINING_STAGES
 GB = 1e9
 
 
+class Seconds(NamedTuple):
+    wall: float
+    cpu: float
+
+
 def print_stages(small: MeasuredRun, large: MeasuredRun) -> None:
+    """Growth compares the CPU time of an event in the two runs, so 1 means linear."""
     few, many = events(small), events(large)
-    print(f"| Stage | {few:,} events | µs an event | {many:,} events | µs an event | Growth |")
+    print(f"| Stage | {few:,} events | CPU | {many:,} events | CPU | Growth |")
     print("|---|---|---|---|---|---|")
-    rows = {name: (stages(small)[name], seconds) for name, seconds in stages(large).items()}
-    for name, (short, long) in (rows | {"whole run": (small.seconds, large.seconds)}).items():
-        growth = f"{long / many / (short / few):.2f}" if short >= 0.1 else ""
+    rows = {name: (stages(small)[name], cost) for name, cost in stages(large).items()}
+    for name, (short, long) in (rows | {"whole run": (total(small), total(large))}).items():
+        growth = f"{long.cpu / many / (short.cpu / few):.2f}" if short.cpu >= 0.1 else ""
         print(
-            f"| {name} | {short:.1f} s | {short / few * 1e6:.2f} "
-            f"| {long:.1f} s | {long / many * 1e6:.2f} | {growth} |"
+            f"| {name} | {short.wall:.1f} s | {short.cpu:.1f} s "
+            f"| {long.wall:.1f} s | {long.cpu:.1f} s | {growth} |"
         )
     for name, low, high in (
         ("peak memory", small.peak_memory, large.peak_memory),
@@ -49,33 +56,42 @@ def print_estimate(small: MeasuredRun, large: MeasuredRun, listings: int) -> Non
         f"\nEstimate, not a measurement, for {PAPER_SESSIONS:,} sessions ({wanted / 1e9:.1f} "
         f"billion events) over {PAPER_LISTINGS:,} listings, on this machine:\n"
     )
-    print("| Part | Estimate | Basis |\n|---|---|---|")
-    hours = {
-        name: scaled(stages(small)[name] if name in LOG_STAGES else seconds, seconds) / 3600
-        for name, seconds in stages(large).items()
-    }
-    clicks = large.manifest.training.clicks * wanted / events(large)
-    epoch = clicks / large.manifest.training.clicks_per_second / 3600
-    hours |= {name: hours[name] + (epochs - 1) * epoch for name in TRAINING_STAGES}
-    for name, value in hours.items():
-        more = f", plus {epochs - 1} epochs at the measured rate" * (name in TRAINING_STAGES)
+    print("| Part | Estimate | CPU | Basis |\n|---|---|---|---|")
+    training = large.manifest.training
+    epoch = training.clicks * wanted / events(large) / training.clicks_per_second
+    estimates = []
+    for name, high in stages(large).items():
+        low = stages(small)[name] if name in LOG_STAGES else high
+        wall, cpu = map(scaled, low, high)
         basis = "events and listings" if name in LOG_STAGES else "listings"
-        print(f"| {name} | {value:.1f} h | linear in {basis}{more} |")
-    print(f"| whole run | {sum(hours.values()):.0f} h | the sum |")
+        if name in TRAINING_STAGES:
+            final, more = stages(large)["train"], (epochs - 1) * epoch
+            wall, cpu = wall + more, cpu + more * final.cpu / final.wall
+            basis += f", plus {epochs - 1} epochs at the measured rate"
+        estimates.append(Seconds(wall, cpu))
+        print(f"| {name} | {wall / 3600:.1f} h | {cpu / 3600:.1f} h | linear in {basis} |")
+    wall, cpu = map(sum, zip(*estimates, strict=True))
+    print(f"| whole run | {wall / 3600:.0f} h | {cpu / 3600:.0f} h | the sum |")
     memory = large.peak_memory * catalogue / GB
-    print(f"| memory | at most {memory:.0f} GB | as if the whole peak grew with the catalogue |")
+    print(f"| memory | at most {memory:.0f} GB | | as if the whole peak grew with the catalogue |")
     disk = scaled(small.peak_disk, large.peak_disk) / GB
-    print(f"| working disk | {disk:,.0f} GB | linear in events and listings |")
+    print(f"| working disk | {disk:,.0f} GB | | linear in events and listings |")
 
 
 def events(run: MeasuredRun) -> int:
     return run.manifest.funnel.rows.read
 
 
-def stages(run: MeasuredRun) -> dict[str, float]:
+def total(run: MeasuredRun) -> Seconds:
+    return Seconds(run.seconds, run.cpu_seconds)
+
+
+def stages(run: MeasuredRun) -> dict[str, Seconds]:
     """A manifest is written before its last stages, so those come with the start-up."""
     timings = run.manifest.timings
-    return timings | {"start-up and publishing": run.seconds - sum(timings.values())}
+    timed = {name: Seconds(wall, run.stage_cpu_seconds[name]) for name, wall in timings.items()}
+    wall, cpu = map(sum, zip(*timed.values(), strict=True))
+    return timed | {"start-up and publishing": Seconds(run.seconds - wall, run.cpu_seconds - cpu)}
 
 
 def main() -> None:

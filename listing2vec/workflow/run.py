@@ -86,7 +86,7 @@ def _perform_stages(state: Run, perform: Perform) -> str:
 
 
 def _perform(stage: Stage, state: Run) -> None:
-    name, started = stage.__name__, time.monotonic()
+    name, started, cpu_before = stage.__name__, time.monotonic(), time.process_time()
     title = f"Stage {STAGES.index(stage) + 1} of {len(STAGES)}: {name}"
     with progress(title), _disk_faults_named(name, state.workspace.folder):
         stage(state)
@@ -95,7 +95,8 @@ def _perform(stage: Stage, state: Run) -> None:
         # After the last stage the store is the record, and a full disk must not fail the run.
         if stage is not STAGES[-1]:
             state.workspace.save(state.journal)
-    logger.info("Finished %s in %.1f s", name, seconds)
+    cpu_seconds = time.process_time() - cpu_before
+    logger.info("Finished %s in %.1f s (%.1f s of CPU)", name, seconds, cpu_seconds)
 
 
 @contextmanager
