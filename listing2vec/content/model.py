@@ -13,6 +13,7 @@ from listing2vec.content.encoders import ENCODERS, Encoder, Profile, Values
 from listing2vec.content.pairs import FeaturePairs
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Floats, Ints, mapped
+from listing2vec.core.cpus import in_threads, usable_cpus
 from listing2vec.native import content as native
 
 PLACE: Final = "latitude, longitude"
@@ -92,11 +93,19 @@ class ContentModel:
 
         profiles = {name: room_for(part) for name, part in first.profiles.items()}
         whole = Described(room_for(first.predicted), profiles)
-        for number, part in enumerate(map(self.describe_few, chunks_of(table))):
-            rows = slice(number * _ROWS_AT_ONCE, (number + 1) * _ROWS_AT_ONCE)
+
+        def fill(start: int) -> None:
+            part = self.describe_few(table.slice(start, _ROWS_AT_ONCE))
+            rows = slice(start, start + _ROWS_AT_ONCE)
             whole.predicted[rows] = part.predicted
             for name, profile in part.profiles.items():
                 profiles[name][rows] = profile
+
+        starts = range(0, len(table), _ROWS_AT_ONCE)
+        if len(starts) == 1:
+            fill(0)
+        else:
+            list(in_threads(fill, starts, usable_cpus()))
         return whole
 
     def describe_few(self, listings: Attributes) -> Described:

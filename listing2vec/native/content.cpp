@@ -38,21 +38,28 @@ void check_features(const Array<Column>& columns, const Array<float>& values) {
           "Each feature needs a column and a value.");
 }
 
-// Returns a key's position in a sorted vocabulary, whose last entry stands for all that it lacks.
+// Finds the keys' positions in a sorted vocabulary, whose last entry stands for all that it lacks.
+// The binary searches take each step together and have no branches, so none waits for another.
 template <class Key>
-Column position_in(const Array<Key>& vocabulary, Key key) {
+void find_positions(const Array<Key>& vocabulary, const Key* keys, Index count, Column* positions) {
   require(vocabulary.size() > 0, "A vocabulary needs an entry for unknown keys.");
-  const Key *first = vocabulary.data(), *last = first + vocabulary.size() - 1;
-  const Key* found = std::lower_bound(first, last, key);
-  return (*found == key ? found : last) - first;
+  const Key* known = vocabulary.data();
+  const Index unknown = vocabulary.size() - 1;
+  std::fill_n(positions, count, 0);
+  for (Index left = unknown; left > 1; left -= left / 2) {
+    for (Index n = 0, half = left / 2; n < count; ++n) {
+      positions[n] += half & -Index(known[positions[n] + half] <= keys[n]);
+    }
+  }
+  for (Index n = 0; n < count; ++n) {
+    positions[n] = known[positions[n]] == keys[n] ? positions[n] : unknown;
+  }
 }
 
 py::tuple encode_labels(const std::vector<Hash>& hashes, const Array<Hash>& vocabulary) {
   SparseFeatures features(hashes.size(), 1);
-  for (size_t line = 0; line < hashes.size(); ++line) {
-    *features.columns_of(line) = position_in(vocabulary, hashes[line]);
-    *features.values_of(line) = hashes[line] != 0;
-  }
+  find_positions(vocabulary, hashes.data(), hashes.size(), features.columns_of(0));
+  for (size_t line = 0; line < hashes.size(); ++line) *features.values_of(line) = hashes[line] != 0;
   return py::make_tuple(features.columns, features.values, array_of(hashes));
 }
 
@@ -65,9 +72,13 @@ py::tuple encode_tokens(const std::vector<std::vector<Hash>>& hashes, const Arra
   std::fill_n(profiles.mutable_data(), profiles.size(), 0);
   const float* weights = idf.data();
   std::vector<std::pair<Hash, Column>> tokens;
+  std::vector<Column> columns;
   for (Index line = 0; line < count; ++line) {
+    const std::vector<Hash>& own = hashes[line];
+    columns.resize(own.size());
+    find_positions(vocabulary, own.data(), own.size(), columns.data());
     tokens.clear();
-    for (const Hash hash : hashes[line]) tokens.emplace_back(hash, position_in(vocabulary, hash));
+    for (size_t n = 0; n < own.size(); ++n) tokens.emplace_back(own[n], columns[n]);
     if (Index(tokens.size()) > longest) {
       std::stable_sort(tokens.begin(), tokens.end(),
                        [&](auto a, auto b) { return weights[a.second] > weights[b.second]; });
@@ -147,28 +158,40 @@ py::tuple strongest_pairs(const Array<Column>& columns, const Array<float>& valu
   check_features(columns, values);
   const Index count = columns.shape(0), size = columns.shape(1), paired = std::min(most, size);
   SparseFeatures pairs(count, paired * (paired - 1) / 2);
-  std::vector<Index> order(size);
-  for (Index line = 0; line < count; ++line) {
-    const Column* column = columns.data() + line * size;
-    const float* value = values.data() + line * size;
-    std::iota(order.begin(), order.end(), 0);
-    std::partial_sort(order.begin(), order.begin() + paired, order.end(), [&](Index a, Index b) {
-      return value[a] > value[b] || (value[a] == value[b] && a < b);
-    });
-    Column* keys = pairs.columns_of(line);
-    float* products = pairs.values_of(line);
-    Index made = 0;
-    for (Index first = 0; first < paired; ++first) {
-      for (Index second = first + 1; second < paired; ++second, ++made) {
-        const auto [low, high] = std::minmax(column[order[first]], column[order[second]]);
-        keys[made] = low << 32 | high;
-        products[made] = value[order[first]] * value[order[second]];
+  {
+    ReleaseGil released(count > 1);
+    std::vector<Index> order(paired + 1);
+    std::vector<Column> keys(pairs.columns.shape(1));
+    for (Index line = 0; line < count; ++line) {
+      const Column* column = columns.data() + line * size;
+      const float* value = values.data() + line * size;
+      // An insertion sort that keeps only the strongest. Of equal values, the first wins.
+      for (Index n = 0; n < size; ++n) {
+        Index place = std::min(n, paired);
+        for (; place > 0 && value[order[place - 1]] < value[n]; --place) {
+          order[place] = order[place - 1];
+        }
+        order[place] = n;
       }
-    }
-    normalise(products, made);
-    for (Index n = 0; vocabulary && n < made; ++n) {
-      keys[n] = position_in(*vocabulary, keys[n]);
-      if (keys[n] == vocabulary->size() - 1) products[n] = 0;
+      Column* found = pairs.columns_of(line);
+      float* products = pairs.values_of(line);
+      Index made = 0;
+      for (Index first = 0; first < paired; ++first) {
+        for (Index second = first + 1; second < paired; ++second, ++made) {
+          const Column one = column[order[first]], other = column[order[second]];
+          keys[made] = std::min(one, other) << 32 | std::max(one, other);
+          products[made] = value[order[first]] * value[order[second]];
+        }
+      }
+      normalise(products, made);
+      if (!vocabulary) {
+        std::copy_n(keys.begin(), made, found);
+        continue;
+      }
+      find_positions(*vocabulary, keys.data(), made, found);
+      for (Index n = 0, unknown = vocabulary->size() - 1; n < made; ++n) {
+        products[n] = found[n] == unknown ? 0 : products[n];
+      }
     }
   }
   return py::make_tuple(pairs.columns, pairs.values);
@@ -193,11 +216,14 @@ Array<float> linear(const Array<float>& weights, const Array<Column>& columns,
           "A feature has no weights.");
   Array<float> sums({count, targets});
   const float* intercept = weights.data() + weights.size() - targets;
-  for (Index line = 0; line < count; ++line) {
-    float* own = sums.mutable_data() + line * targets;
-    for (Index n = 0; n < targets; ++n) own[n] = with_intercept ? intercept[n] : 0;
-    add_rows(weights.data(), targets, columns.data() + line * size, values.data() + line * size,
-             size, own);
+  {
+    ReleaseGil released(count > 1);
+    for (Index line = 0; line < count; ++line) {
+      float* own = sums.mutable_data() + line * targets;
+      for (Index n = 0; n < targets; ++n) own[n] = with_intercept ? intercept[n] : 0;
+      add_rows(weights.data(), targets, columns.data() + line * size, values.data() + line * size,
+               size, own);
+    }
   }
   return sums;
 }
