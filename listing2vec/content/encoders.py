@@ -132,8 +132,7 @@ class PlaceEncoder(LabelsEncoder):
     profile_kind = "place"
 
     def encode(self, values: Values) -> Encoded:
-        columns, weights, _ = super().encode(values)
-        return Encoded(columns, weights, native.on_globe(values))
+        return Encoded(*native.encode_places(values, self.hashes, self.idf, int(self.longest)))
 
     @classmethod
     def _hashed(cls, values: Values) -> list[list[int]]:

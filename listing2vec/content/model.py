@@ -9,7 +9,7 @@ from typing import Any, Final, NamedTuple, Self, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from listing2vec.content.encoders import ENCODERS, Encoder, Profile, Values
+from listing2vec.content.encoders import ENCODERS, Encoded, Encoder, Profile, Values
 from listing2vec.content.pairs import FeaturePairs
 from listing2vec.core import columns as c
 from listing2vec.core.arrays import Floats, Ints, mapped
@@ -122,10 +122,20 @@ def encode(listings: Attributes, encoders: Mapping[str, Encoder]) -> Encoding:
     """Encode every attribute, and put the features side by side."""
     parts, widths, profiles = [], [], {}
     for name, encoder in encoders.items():
-        parts.append(part := encoder.encode(values_of(listings, name)))
+        parts.append(part := _encoded(listings, name, encoder))
         widths.append(encoder.width)
         profiles[name] = part.profile
     return Encoding(*native.side_by_side(parts, widths), profiles)
+
+
+def _encoded(listings: Attributes, name: str, encoder: Encoder) -> Encoded:
+    """Encode one attribute. Of a table's column, each distinct value is encoded only once."""
+    is_column = isinstance(listings, pa.Table) and name in listings.column_names
+    if not is_column or pa.types.is_nested(listings[name].type):
+        return encoder.encode(values_of(listings, name))
+    coded = listings[name].combine_chunks().dictionary_encode("encode")
+    distinct = encoder.encode(values_of(pa.table({name: coded.dictionary}), name))
+    return Encoded(*(part.take(np.asarray(coded.indices), axis=0) for part in distinct))
 
 
 def chunks_of(table: pa.Table) -> Iterator[pa.Table]:

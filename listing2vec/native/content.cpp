@@ -257,6 +257,7 @@ std::vector<std::vector<Hash>> cell_hashes(const std::vector<Place>& places) {
   constexpr uint64_t GOLDEN_RATIO = 0x9E3779B97F4A7C15;
   std::vector<std::vector<Hash>> hashes(places.size());
   for (size_t n = 0; n < places.size(); ++n) {
+    hashes[n].reserve(CELL_DEGREES.size());
     for (size_t grid = 0; is_known(places[n]) && grid < CELL_DEGREES.size(); ++grid) {
       const auto cell = [&](int axis) {
         return uint64_t(std::llrint(std::floor((*places[n])[axis] / CELL_DEGREES[grid])));
@@ -266,6 +267,12 @@ std::vector<std::vector<Hash>> cell_hashes(const std::vector<Place>& places) {
     }
   }
   return hashes;
+}
+
+py::tuple encode_places(const std::vector<Place>& places, const Array<Hash>& vocabulary,
+                        const Array<float>& idf, Index longest) {
+  const py::tuple cells = encode_tokens(cell_hashes(places), vocabulary, idf, longest);
+  return py::make_tuple(cells[0], cells[1], on_globe(places));
 }
 
 class ListingMap {
@@ -352,6 +359,7 @@ PYBIND11_MODULE(content, module) {
   module.def("encode_labels", encode_labels);
   module.def("encode_tokens", encode_tokens);
   module.def("encode_numbers", encode_numbers);
+  module.def("encode_places", encode_places);
   module.def("side_by_side", side_by_side);
   module.def("strongest_pairs", strongest_pairs);
   module.def("linear", linear);

@@ -59,6 +59,11 @@ def on_globe(places: Sequence[Place], /) -> Floats:
 def cell_hashes(places: Sequence[Place], /) -> list[list[int]]:
     """Return the hash of each place's cell on each of the map's grids. An unknown one has none."""
 
+def encode_places(
+    places: Sequence[Place], vocabulary: NDArray[np.uint32], idf: Floats, longest: int, /
+) -> tuple[Ints, Floats, Floats]:
+    """Encode the places' cells as tokens. A place's profile is its point on the unit sphere."""
+
 class ListingMap:
     """Finds the `count` nearest of some rows. The other arguments have an entry for every row."""
 

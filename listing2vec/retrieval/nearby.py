@@ -140,7 +140,8 @@ class Nearby:
 
     @cached_property
     def _price_codes(self) -> Ints:
-        return np.array(self._price_buckets(self._listings.numbers(c.PRICE).tolist()), np.int8)
+        prices, positions = np.unique(self._listings.numbers(c.PRICE), return_inverse=True)
+        return np.array(self._price_buckets(prices.tolist()), np.int8)[positions]
 
     @cached_property
     def _price_edges(self) -> list[float]:
