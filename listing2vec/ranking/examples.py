@@ -13,7 +13,6 @@ from listing2vec.ranking.features import FeatureValues, group_of
 from listing2vec.ranking.fitting import Examples, fit_network
 from listing2vec.ranking.network import Network, Ranker, stacked
 from listing2vec.ranking.reranker import (
-    GATHERED_AT_ONCE,
     SCORED_AT_ONCE,
     FeatureSource,
     Reranker,
@@ -44,7 +43,7 @@ def fit_reranker(
         return None
     width, threads = source.candidates.width, usable_cpus()
     rows = np.unique(np.concatenate([similar.histories.flat, histories.histories.flat, asked]))
-    parts = (rows[block] for block in blocks(len(rows), GATHERED_AT_ONCE))
+    parts = (rows[block] for block in source.batches(len(rows)))
     gathered = np.concatenate(list(in_threads(source.gather, parts, threads)))
     maker = _ExampleMaker(source.candidates.listings.markets, without)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from listing2vec.content.encoders import Encoder
 from listing2vec.core.arrays import Ints, Ragged, Rows
-from listing2vec.core.cpus import in_threads
+from listing2vec.core.cpus import in_threads, usable_cpus
 from listing2vec.core.progress import Progress
 from listing2vec.native import query as native
 from listing2vec.ranking.candidates import Candidates
@@ -21,7 +21,9 @@ latest_clicks = native.latest_clicks
 """Returns each history's latest clicks, latest first, padded with -1."""
 
 _LISTS_REMEMBERED = 20_000
-GATHERED_AT_ONCE = 512
+_GATHERED_AT_ONCE = (512, 8192)
+"""The fewest and the most queries in a batch that searches for candidates."""
+_LISTINGS_A_QUERY = 100
 SCORED_AT_ONCE = 128
 """The features of this many queries fit in the processor's cache."""
 
@@ -40,6 +42,15 @@ class FeatureSource:
         return native.FeatureSource(
             self.profiles, dict(self.encoders), own.covisits, own.listings.markets, own.width
         )
+
+    def batches(self, queries: int) -> list[slice]:
+        """Cut queries into batches for `gather`.
+
+        A batch reads each vector from memory once, for all of its queries that visit it. In a
+        larger catalogue fewer of them do, so its batches are larger.
+        """
+        size = min(len(self.candidates.listings) // _LISTINGS_A_QUERY, queries // usable_cpus() + 1)
+        return blocks(queries, int(np.clip(size, *_GATHERED_AT_ONCE)))
 
     def gather(self, rows: Ints) -> Ints:
         vectors, markets = self.profiles["vectors"], self.candidates.listings.markets
@@ -121,7 +132,7 @@ class Reranker:
             floors[block] = native.cosine_floors(self.source.compiled, rows[block], ranked)
             return len(candidates)
 
-        for done in in_threads(fill, blocks(len(rows), GATHERED_AT_ONCE), threads):
+        for done in in_threads(fill, self.source.batches(len(rows)), threads):
             if step:
                 step.advance(done)
         return ListTable.of(lists, rows, len(self.source.candidates.listings), floors)

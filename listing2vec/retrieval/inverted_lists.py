@@ -11,7 +11,6 @@ from typing import Any, Self, cast
 
 import faiss
 import numpy as np
-from faiss.contrib.ivf_tools import add_preassigned
 
 from listing2vec.core.arrays import Floats, Ints
 from listing2vec.core.cpus import in_threads
@@ -25,7 +24,7 @@ _ROWS_A_VISIT = 6
 """Visiting a row through the index is charged as this many rows of an exact scan. That is more
 than it takes, so that the exact scan is chosen wherever the two are close."""
 _TRAINING_ROWS_A_LIST = 32
-_ADDED_AT_ONCE = 2048
+_ASSIGNED_AT_ONCE = 2048
 _MOST_COPIES = 256
 """At most this many listings with identical vectors are indexed, as more would make one huge
 list. If a filter passes none of them, an exact scan finds the others."""
@@ -60,13 +59,13 @@ class InvertedLists:
 
             def nearest_list(block: Ints) -> Ints:
                 found, _ = nearest.nearest_rows(centroids, every_list, vectors[block], 1)
-                return found.ravel().astype(np.int64)
-
-            blocks = np.array_split(rows.astype(np.int64), 1 + len(rows) // _ADDED_AT_ONCE)
-            faiss.omp_set_num_threads(1)  # Its idle threads would spin beside those that search.
-            for block, found in zip(blocks, in_threads(nearest_list, blocks, threads), strict=True):
-                add_preassigned(index, vectors[block], found, block)
                 step.advance(len(block))
+                return found.ravel()
+
+            blocks = np.array_split(rows, 1 + len(rows) // _ASSIGNED_AT_ONCE)
+            faiss.omp_set_num_threads(1)  # Its idle threads would spin beside those that search.
+            assigned = np.concatenate(list(in_threads(nearest_list, blocks, threads)))
+            _fill_lists(index, vectors, rows, assigned)
             faiss.write_index(index, str(folder / INDEX_FILE))
         return cls(folder, search_k=1)
 
@@ -78,6 +77,16 @@ class InvertedLists:
         probes = min(self.max_search_k, max(self.search_k, math.ceil(3 * n / self._list_size)))
         lists, _ = nearest.nearest_rows(self._centroids, self._every_list, vectors, probes)
         return RankedLists(*self._clusters.nearest(vectors, lists, n, among))
+
+
+def _fill_lists(index: Any, vectors: Floats, rows: Ints, assigned: Ints) -> None:
+    """Add each list's rows at once. A list that grows bit by bit takes up to twice the memory."""
+    ends = np.bincount(assigned, minlength=index.nlist).cumsum()
+    by_list = rows[assigned.argsort(kind="stable")].astype(np.int64)
+    for number, own in enumerate(np.split(by_list, ends[:-1])):
+        codes = np.ascontiguousarray(vectors[own], np.float32).view(np.uint8)
+        index.invlists.add_entries(number, len(own), faiss.swig_ptr(own), faiss.swig_ptr(codes))
+    index.ntotal = len(rows)
 
 
 def _clusters_of(index: Any) -> nearest.Clusters:
