@@ -86,6 +86,8 @@ class VersionRows:
         kinds: Mapping[str, Kind],
         hidden: list[str] | None = None,
     ) -> Self:
+        kept = conformed(catalogue.slice(0, 0), kinds).column_names
+        catalogue = catalogue.select([name for name in kept if name in catalogue.column_names])
         table = conformed(joined(catalogue, trained_ids), kinds)
         ids = table[c.LISTING_ID]
         return cls(table, rows_among(ids, hidden or []) < 0, rows_among(session_ids, ids))

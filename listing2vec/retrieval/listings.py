@@ -305,18 +305,19 @@ def joined(catalogue: pa.Table, listing_ids: list[str] | pa.Array) -> pa.Table:
         catalogue = catalogue.append_column(c.IN_CATALOGUE, pa.repeat(True, len(catalogue)))
     lacking = ids.filter(rows_among(ids, catalogue[c.LISTING_ID]) < 0)
     table = pa.concat_tables([catalogue, aligned(catalogue.slice(0, 0), lacking)])
-    # Arrow sorts numbers faster than texts, and a table of one chunk faster than one of many.
-    keys = {name: _ranks(table[name]) for name in (c.MARKET, c.LISTING_TYPE)}
-    keys |= {name: table[name].combine_chunks() for name in (c.PRICE, c.LISTING_ID)}
-    order = pc.sort_indices(pa.table(keys), [(name, "ascending") for name in keys])
+    # Sorting by one small integer after another is far faster than comparing whole rows.
+    by_id = np.asarray(pc.sort_indices(table[c.LISTING_ID].combine_chunks()))
+    keys = [_ranks(table[name])[by_id] for name in (c.PRICE, c.LISTING_TYPE, c.MARKET)]
+    order = by_id[np.lexsort(keys)]
     columns = in_threads(lambda one: one.combine_chunks().take(order), table.columns, usable_cpus())
     return pa.table(list(columns), schema=table.schema)
 
 
-def _ranks(labels: pa.ChunkedArray) -> pa.Array:
-    """Replace each label with its position among the sorted labels. Null stays null."""
-    encoded = labels.combine_chunks().dictionary_encode()
-    return pc.rank(encoded.dictionary).take(encoded.indices)
+def _ranks(column: pa.ChunkedArray) -> Ints:
+    """Replace each value with its position among the distinct ones, in which null comes last."""
+    encoded = column.combine_chunks().dictionary_encode("encode")
+    ranks = np.asarray(pc.rank(encoded.dictionary))
+    return np.asarray(ranks.astype(np.min_scalar_type(len(ranks)))[np.asarray(encoded.indices)])
 
 
 def _id_column(ids: pa.Array, lookup: NDArray[np.uint64] | None = None) -> native.IdColumn:
