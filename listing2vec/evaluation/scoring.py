@@ -133,9 +133,9 @@ class Answered:
         """Each listing's percentile by clicks among the trained ones, or 0 if it is untrained."""
         trained = self.listings.trained_rows
         clicks = self.listings.clicks[trained]
-        ranks = [np.sort(clicks).searchsorted(clicks, side) for side in ("left", "right")]
+        equal = np.bincount(clicks)
         percentiles = np.zeros(len(self.listings))
-        percentiles[trained] = np.mean(ranks, axis=0) / len(trained)
+        percentiles[trained] = (equal.cumsum() - equal / 2)[clicks] / len(trained)
         return percentiles
 
     @property
