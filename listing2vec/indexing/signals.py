@@ -1,69 +1,24 @@
 """What the log says of listings besides their vectors: their activity and their co-visits."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from listing2vec.core.arrays import Floats, Ints, Ragged, pair_keys, unit
+from listing2vec.core.arrays import Floats, Ints, Ragged, unit
 from listing2vec.core.cpus import in_threads, usable_cpus
 from listing2vec.core.sessions import Sessions
-from listing2vec.indexing.counting import count_covisits
+from listing2vec.indexing.counting import HALF_LIVES, SUMS, RowSums, counts_by_row
 from listing2vec.ranking.features import ACTIVITY
 from listing2vec.ranking.reranker import blocks
 from listing2vec.retrieval.covisits import Covisits, entries_of
 
-_HALF_LIVES = {"spike": 0.004, "trend": 0.03, "season": 0.15}
-"""Half-lives are shares of all sessions, so that a log needs no timestamps.
-
-In a month's log they are about 3 hours, a day and 4 days.
-"""
 _PRIOR_CLICKS = 5
 """A listing's rates start from the log's average, which counts as this many clicks."""
-_SESSIONS_AT_ONCE = 1 << 19
 _SMOOTHED_AT_ONCE = 1 << 13
-_SUMS = (*_HALF_LIVES, "ending", "returning")
-
-
-class RowSums(NamedTuple):
-    """What the clicks add up to for a span of rows. Spans can be counted apart, and joined."""
-
-    activity: Floats
-    """It has a column for each of `_SUMS`. The other fields are the arrays of `Covisits`."""
-    lengths: Ints
-    others: Ints
-    roots: Floats
-    totals: Floats
-
-    @classmethod
-    def of(cls, clicks: Ragged, ages: Floats, rows: Ints, size: int, wanted: range) -> Self:
-        """Count the `wanted` of `size` rows. `rows` maps the sessions' rows to those, or to -1.
-
-        Only the clicks within `REACH` of one on a wanted row need be given.
-        """
-        sums = np.zeros((len(_SUMS), size + 1))  # The last column takes row -1.
-        for start in range(0, len(clicks), _SESSIONS_AT_ONCE):
-            block = clicks.between(start, start + _SESSIONS_AT_ONCE)
-            block = Ragged.of(rows[block.flat], block.lengths)
-            weights, owners = (
-                _click_weights(block, ages[start : start + len(block)]),
-                block.values.astype(np.intp),
-            )
-            # Clicks are added one by one, so that no sum depends on where the blocks begin.
-            for total, name in zip(sums, _SUMS, strict=True):
-                np.add.at(total, owners, weights[name].astype(np.float64))
-        recency = 0.5 ** (ages / np.float32(_HALF_LIVES["season"]))
-        found = count_covisits(clicks, recency, rows, size, wanted)
-        activity = sums[:, wanted.start : wanted.stop].T
-        return cls(activity, found.others.lengths, found.others.values, found.roots, found.totals)
-
-    @classmethod
-    def joined(cls, spans: Sequence[Self]) -> Self:
-        return cls(*map(np.concatenate, zip(*spans, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -93,8 +48,8 @@ class Signals:
 
     @classmethod
     def _of(cls, clicks: Ints, counted: RowSums) -> Self:
-        sums = dict(zip(_SUMS, np.ascontiguousarray(counted.activity.T), strict=True))
-        features = {name: np.log1p(sums[name]) for name in _HALF_LIVES}
+        sums = dict(zip(SUMS, np.ascontiguousarray(counted.activity.T), strict=True))
+        features = {name: np.log1p(sums[name]) for name in HALF_LIVES}
         features["popularity"] = np.log1p(clicks)
         for name in ("ending", "returning"):
             usual = sums[name].sum() / max(1, clicks.sum())
@@ -139,21 +94,6 @@ def save_signals(path: Path, sessions: int, rows: Ints, clicks: Ints, sums: RowS
     np.savez(path, sessions=sessions, rows=rows, clicks=clicks, **sums._asdict())
 
 
-def counts_by_row(counts: Ints, rows: Ints, size: int) -> Ints:
-    """Move the counts of the sessions' rows to `size` rows. `rows` maps them there, or to -1."""
-    return np.bincount(rows + 1, counts, size + 1)[1:].astype(np.int64)
-
-
 def ages_of(positions: Ints, sessions: int) -> Floats:
     """Return the age of the sessions at these positions: 1 for the first of all, 0 for the last."""
     return (1 - positions / max(1, sessions - 1)).astype(np.float32)
-
-
-def _click_weights(clicks: Ragged, ages: Floats) -> dict[str, Floats]:
-    """Return what each click adds to its listing's sums. `ages` has each session's age."""
-    sessions = clicks.owners
-    weights = {name: (0.5 ** (ages / life))[sessions] for name, life in _HALF_LIVES.items()}
-    weights["ending"] = np.diff(sessions, append=len(clicks)) > 0
-    weights["returning"] = np.ones(len(sessions))
-    weights["returning"][np.unique(pair_keys(sessions, clicks.values), return_index=True)[1]] = 0
-    return weights

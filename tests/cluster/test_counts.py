@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from listing2vec.core.arrays import Ragged
-from listing2vec.indexing import signals
-from listing2vec.indexing.counting import spans_of_rows
-from listing2vec.indexing.signals import RowSums, Signals, ages_of, save_signals
+from listing2vec.indexing import counting
+from listing2vec.indexing.counting import RowSums, spans_of_rows
+from listing2vec.indexing.signals import Signals, ages_of, save_signals
 from listing2vec.retrieval.covisits import REACH
 from listing2vec.sessions.shards import clicks_around
 from tests.stores import sessions_of
@@ -28,7 +28,7 @@ def test_spans_of_rows_that_are_counted_apart_give_the_same_bits(parts, monkeypa
     ages = ages_of(np.arange(len(clicks)), len(clicks))
     whole = RowSums.of(clicks, ages, rows, size, range(size))
 
-    monkeypatch.setattr(signals, "_SESSIONS_AT_ONCE", 37)
+    monkeypatch.setattr(counting, "_CLICKS_AT_ONCE", 37)
     spans = spans_of_rows(np.ones(size), parts)
     buckets = np.searchsorted([span.start for span in spans], rows, "right") - 1
     kept, sessions, targets = clicks_around(clicks, buckets, REACH)

@@ -52,8 +52,7 @@ WORK = f"{BUCKET}/work"
 SPARK = ["sessions.engine=spark", f"sessions.shared_folder={WORK}"]
 LIMITS = ["sessions.max_clicks=4", "sessions.max_listing_clicks=2", "sessions.max_visitor_clicks=6"]
 COUNTERS = [
-    "listing2vec.indexing.signals.count_covisits",
-    "listing2vec.indexing.signals._click_weights",
+    "listing2vec.indexing.counting.RowSums.of",
     "listing2vec.evaluation.surges._places_of",
     "listing2vec.evaluation.input_profile._count_in_blocks",
 ]

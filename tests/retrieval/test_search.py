@@ -7,7 +7,7 @@ from annoy import AnnoyIndex
 from hypothesis import given
 from hypothesis import strategies as st
 
-from listing2vec.core.arrays import unit
+from listing2vec.core.arrays import Ragged, unit
 from listing2vec.core.errors import Listing2VecError
 from listing2vec.indexing import counting
 from listing2vec.indexing.engines import RecallProbe, calibrate
@@ -65,9 +65,7 @@ def test_covisits_match_a_plain_count_in_any_number_of_passes(lines, at_once, ke
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(counting, "_CLICKS_AT_ONCE", at_once)
         patch.setattr(counting, "KEPT", kept)
-        counted = counting.count_covisits(
-            sessions.clicks, np.ones(len(lines), np.float32), rows, len(ids)
-        )
+        counted = Signals.count(sessions, rows, len(ids)).covisits
     weights, ahead = np.square(counted.roots[:, :2], dtype=float).T
     for row, a in enumerate(ids):
         own = slice(*counted.others.offsets[row : row + 2])
@@ -76,6 +74,17 @@ def test_covisits_match_a_plain_count_in_any_number_of_passes(lines, at_once, ke
         assert weights[own] == pytest.approx([near[a][b] for b in others], rel=2e-3)
         assert ahead[own] == pytest.approx([forward[a, b] for b in others], rel=2e-3)
         assert sorted(weights[own]) == pytest.approx(sorted(near[a].values())[-kept:], rel=2e-3)
+
+
+def test_activity_and_every_measure_of_a_covisit_are_summed():
+    clicks = Ragged.of(np.array([0, 1, 0, 2, 0]), [3, 2])
+    ages = np.array([0.15, 0], np.float32)
+    sums = counting.RowSums.of(clicks, ages, np.array([0, 1, 2]), 3, range(1))
+    assert sums.activity.tolist() == [pytest.approx([1, 1 + 2 / 32, 2, 2, 1])]
+    assert sums.others.tolist() == [1, 2]
+    measures = np.array([[2, 1, 1, 1, 1], [1, 0, 0, 1, 1]])
+    assert np.array_equal(sums.roots, np.sqrt(measures).astype(np.float16))
+    assert sums.totals[0] == pytest.approx(measures.sum(axis=0))
 
 
 @pytest.mark.parametrize("build", [partial(AnnoyTrees.build, trees=8), InvertedLists.build])

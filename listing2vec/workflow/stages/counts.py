@@ -18,8 +18,8 @@ from listing2vec.evaluation.input_profile import DailyCounts
 from listing2vec.evaluation.surges import Neighbours, neighbours_in, surges_with
 from listing2vec.evaluation.trial import trial_listings
 from listing2vec.indexing.assembly import VersionRows
-from listing2vec.indexing.counting import spans_of_rows
-from listing2vec.indexing.signals import RowSums, ages_of, counts_by_row, save_signals
+from listing2vec.indexing.counting import RowSums, counts_by_row, spans_of_rows
+from listing2vec.indexing.signals import ages_of, save_signals
 from listing2vec.logs.cluster_log import ClusterLog
 from listing2vec.retrieval.covisits import REACH
 from listing2vec.retrieval.listings import Listings
