@@ -87,10 +87,12 @@ def evaluate(
         asked = np.concatenate([one.histories.flat for one in cases.values()])
         choices, model = choose_vectors(trial, held)
         trial = trial.without_vectors()
+        release_memory()
         # The index is a mapped file, which stays readable after a temporary folder is gone.
         with nullcontext(work) if work else TemporaryDirectory() as folder:
             model = with_index(model, settings.retrieval, Path(folder))
         choices, model = choose_ranking(trial, choices, model, held, asked)
+    release_memory()
     with progress("Scoring held-out sessions"):
         metrics = _measure(trial, model, training, reporting, cases)
         if served:

@@ -46,6 +46,7 @@ def build(
     release_memory()
     components, as_of = assemble(inputs, choices), inputs.as_of
     del inputs
+    release_memory()
     return write_version(folder, _with_a_fitting_ranker(components), settings, as_of)
 
 

@@ -84,9 +84,11 @@ class Candidates:
 
     def _most_trending(self, rows: Ints, count: int) -> Ints:
         rows = rows[self.listings.clicks[rows] > 0]
-        return rows[
-            (-recent_activity(self.stats.take(rows, axis=0))).argsort(kind="stable")[:count]
-        ]
+        activity = recent_activity(self.stats.take(rows, axis=0))
+        if len(rows) > count:
+            leading = activity >= np.partition(activity, -count)[-count]
+            rows, activity = rows[leading], activity[leading]
+        return rows[(-activity).argsort(kind="stable")[:count]]
 
 
 def recent_activity(stats: Floats) -> Floats:

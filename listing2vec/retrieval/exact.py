@@ -1,7 +1,7 @@
 """Exact search: score every candidate and keep the best."""
 
-import copy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -106,12 +106,7 @@ class Scan:
     """A matrix product of a few queries with very many candidates would be bound by memory."""
 
     def __init__(self, vectors: Rows, prior: Floats, candidates: Ints) -> None:
-        self.candidates = candidates
-        if len(candidates) and candidates[-1] - candidates[0] == len(candidates) - 1:
-            span = slice(candidates[0], candidates[-1] + 1)
-            self.vectors, self.prior = vectors[span], prior[span]
-        else:
-            self.vectors, self.prior = vectors.take(candidates, axis=0), prior.take(candidates)
+        self.vectors, self.prior, self.candidates = vectors, prior, candidates
 
     def best(self, queries: VectorQueries, k: int) -> RankedLists:
         """Return the best `k` rows for each query, or all candidates if there are fewer."""
@@ -131,17 +126,25 @@ class Scan:
 
     def scores(self, queries: VectorQueries) -> Floats:
         """Return the whole matrix of queries by candidates."""
-        scores = queries.vectors @ self.vectors.T
-        scores += self.prior
+        vectors, prior = self._of_candidates
+        scores = queries.vectors @ vectors.T
+        scores += prior
         np.add.at(scores.reshape(-1), *self._bonus_cells(queries))
         return scores
 
+    @cached_property
+    def _of_candidates(self) -> tuple[Floats, Floats]:
+        """The candidates' vectors and priors, which are copied unless they lie together."""
+        rows = self.candidates
+        if len(rows) and rows[-1] - rows[0] == len(rows) - 1:
+            span = slice(rows[0], rows[-1] + 1)
+            return self.vectors[span], self.prior[span]
+        return self.vectors.take(rows, axis=0), self.prior.take(rows)
+
     def _best_of_parts(self, queries: VectorQueries, k: int) -> RankedLists:
-        found, part = RankedLists.nothing(len(queries), 0), copy.copy(self)
-        for start in range(0, len(self.candidates), self.candidates_at_once):
-            span = slice(start, start + self.candidates_at_once)
-            part.candidates = self.candidates[span]
-            part.vectors, part.prior = self.vectors[span], self.prior[span]
+        found, size = RankedLists.nothing(len(queries), 0), self.candidates_at_once
+        for start in range(0, len(self.candidates), size):
+            part = Scan(self.vectors, self.prior, self.candidates[start : start + size])
             found = found.merged(part.best(queries, k), k)
         return found
 
