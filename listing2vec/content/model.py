@@ -135,7 +135,7 @@ def _encoded(listings: Attributes, name: str, encoder: Encoder) -> Encoded:
         return encoder.encode(values_of(listings, name))
     coded = listings[name].combine_chunks().dictionary_encode("encode")
     distinct = encoder.encode(values_of(pa.table({name: coded.dictionary}), name))
-    return Encoded(*(part.take(np.asarray(coded.indices), axis=0) for part in distinct))
+    return Encoded._make(part.take(np.asarray(coded.indices), axis=0) for part in distinct)
 
 
 def chunks_of(table: pa.Table) -> Iterator[pa.Table]:

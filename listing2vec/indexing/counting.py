@@ -36,7 +36,7 @@ class RowSums(NamedTuple):
     totals: Floats
 
     @classmethod
-    def of(cls, clicks: Ragged, ages: Floats, rows: Ints, size: int, wanted: range) -> Self:
+    def of(cls, clicks: Ragged, ages: Floats, rows: Ints, size: int, wanted: range) -> "RowSums":
         """Count the `wanted` of `size` rows. `rows` maps the sessions' rows to those, or to -1.
 
         Only the clicks within `REACH` of one on a wanted row need be given.
@@ -46,13 +46,13 @@ class RowSums(NamedTuple):
         parts = int(np.clip(own.sum() // _CLICKS_AT_ONCE, threads, _MOST_PASSES))
         rules = list(HALF_LIVES.values()), REACH, KEPT
 
-        def count(span: range) -> Self:
+        def count(span: range) -> RowSums:
             some = counts[span.start : span.stop]
             return cls(*native.sum_rows(clicks, ages, rows, size, span.start, some, *rules))
 
         with progress("Co-visits"):
             spans = spans_of_rows(own, parts, wanted.start)
-            return cls.joined(list(in_threads(count, spans, threads)))
+            return RowSums.joined(list(in_threads(count, spans, threads)))
 
     @classmethod
     def joined(cls, spans: Sequence[Self]) -> Self:
