@@ -1,8 +1,8 @@
 """Approximate search by cosine: listings are clustered, and a query scans its nearest clusters.
 
-FAISS clusters and stores the index, an `IndexIVFFlat` whose inverted lists are the clusters. Its
-search takes one query at a time, so the lists are scanned by `native.nearest`, which scores each
-list for all of a batch's queries at once and finds the same listings.
+FAISS stores the index, an `IndexIVFFlat` whose inverted lists are the clusters. Its search takes
+one query at a time, so the lists are scanned by `native.nearest`, which scores each list for all
+of a batch's queries at once and finds the same listings. The clustering uses that code too.
 """
 
 import math
@@ -12,7 +12,7 @@ from typing import Any, Self, cast
 import faiss
 import numpy as np
 
-from listing2vec.core.arrays import Floats, Ints
+from listing2vec.core.arrays import Floats, Ints, unit
 from listing2vec.core.cpus import in_threads
 from listing2vec.core.progress import progress
 from listing2vec.native import nearest
@@ -24,6 +24,7 @@ _ROWS_A_VISIT = 6
 """Visiting a row through the index is charged as this many rows of an exact scan. That is more
 than it takes, so that the exact scan is chosen wherever the two are close."""
 _TRAINING_ROWS_A_LIST = 32
+_TRAINING_ROUNDS = 6
 _ASSIGNED_AT_ONCE = 2048
 _MOST_COPIES = 256
 """At most this many listings with identical vectors are indexed, as more would make one huge
@@ -49,23 +50,12 @@ class InvertedLists:
     def build(cls, folder: Path, vectors: Floats, threads: int) -> Self:
         rows, dim = _without_many_copies(vectors), vectors.shape[1]
         lists = max(1, min(2 * math.isqrt(len(rows)), len(rows) // _TRAINING_ROWS_A_LIST))
-        index = faiss.IndexIVFFlat(faiss.IndexFlatIP(dim), dim, lists, faiss.METRIC_INNER_PRODUCT)
-        index.cp.spherical, index.cp.niter, index.cp.min_points_per_centroid = True, 6, 1
-        faiss.omp_set_num_threads(threads)
-        with progress("Inverted lists", len(rows)) as step:
+        with progress("Inverted lists"):
             sample = np.random.default_rng(0).permutation(rows)[: _TRAINING_ROWS_A_LIST * lists]
-            index.train(vectors[np.sort(sample)])
-            centroids, every_list = index.quantizer.reconstruct_n(0, lists), np.arange(lists)
-
-            def nearest_list(block: Ints) -> Ints:
-                found, _ = nearest.nearest_rows(centroids, every_list, vectors[block], 1)
-                step.advance(len(block))
-                return found.ravel()
-
-            blocks = np.array_split(rows, 1 + len(rows) // _ASSIGNED_AT_ONCE)
-            faiss.omp_set_num_threads(1)  # Its idle threads would spin beside those that search.
-            assigned = np.concatenate(list(in_threads(nearest_list, blocks, threads)))
-            _fill_lists(index, vectors, rows, assigned)
+            centroids, quantizer = _k_means(vectors[sample], lists, threads), faiss.IndexFlatIP(dim)
+            quantizer.add(centroids)
+            index = faiss.IndexIVFFlat(quantizer, dim, lists, faiss.METRIC_INNER_PRODUCT)
+            _fill_lists(index, vectors, _clustered(vectors, rows, centroids, threads))
             faiss.write_index(index, str(folder / INDEX_FILE))
         return cls(folder, search_k=1)
 
@@ -79,14 +69,36 @@ class InvertedLists:
         return RankedLists(*self._clusters.nearest(vectors, lists, n, among))
 
 
-def _fill_lists(index: Any, vectors: Floats, rows: Ints, assigned: Ints) -> None:
+def _k_means(vectors: Floats, count: int, threads: int) -> Floats:
+    """Return the unit centroids of so many clusters. They start at the first of the vectors."""
+    centroids, rows = vectors[:count].astype(np.float32), np.arange(len(vectors))
+    for _ in range(_TRAINING_ROUNDS):
+        for number, own in enumerate(_clustered(vectors, rows, centroids, threads)):
+            if len(own):
+                centroids[number] = vectors[own].sum(axis=0)
+        unit(centroids, out=centroids)
+    return centroids
+
+
+def _clustered(vectors: Floats, rows: Ints, centroids: Floats, threads: int) -> list[Ints]:
+    """Return, for each centroid, those of `rows` to which it is the nearest."""
+    every_list = np.arange(len(centroids), dtype=np.int32)
+
+    def nearest_list(block: Ints) -> Ints:
+        return nearest.nearest_rows(centroids, every_list, vectors[block], 1)[0].ravel()
+
+    blocks = np.array_split(rows, 1 + len(rows) // _ASSIGNED_AT_ONCE)
+    assigned = np.concatenate(list(in_threads(nearest_list, blocks, threads)))
+    ends = np.bincount(assigned, minlength=len(centroids)).cumsum()
+    return np.split(rows[assigned.argsort(kind="stable")], ends[:-1])
+
+
+def _fill_lists(index: Any, vectors: Floats, lists: list[Ints]) -> None:
     """Add each list's rows at once. A list that grows bit by bit takes up to twice the memory."""
-    ends = np.bincount(assigned, minlength=index.nlist).cumsum()
-    by_list = rows[assigned.argsort(kind="stable")].astype(np.int64)
-    for number, own in enumerate(np.split(by_list, ends[:-1])):
-        codes = np.ascontiguousarray(vectors[own], np.float32).view(np.uint8)
-        index.invlists.add_entries(number, len(own), faiss.swig_ptr(own), faiss.swig_ptr(codes))
-    index.ntotal = len(rows)
+    for number, rows in enumerate(lists):
+        ids, codes = rows.astype(np.int64), np.asarray(vectors[rows], np.float32).view(np.uint8)
+        index.invlists.add_entries(number, len(ids), faiss.swig_ptr(ids), faiss.swig_ptr(codes))
+    index.ntotal = sum(map(len, lists))
 
 
 def _clusters_of(index: Any) -> nearest.Clusters:
