@@ -39,9 +39,12 @@ def check_driver() -> None:
         )
 
 
-def check_executors(context: "SparkContext", shared: SharedFolder) -> None:
-    """Raise unless the executors have the driver's packages, and can use the shared folder."""
-    wanted = {name: version(name) for name in _SAME_VERSION}
+def check_executors(context: "SparkContext", shared: SharedFolder, *extras: str) -> None:
+    """Raise unless the executors have the driver's packages, and can use the shared folder.
+
+    `extras` names the optional packages that they need too.
+    """
+    wanted = {name: version(name) for name in (*_SAME_VERSION, *extras)}
     location = shared.location
 
     # A nested function travels by value, so it also runs where this package is missing.
@@ -88,5 +91,6 @@ def problem_with_folder(location: str) -> str | None:
                 "Give the executors the extra `s3`, and a role or the AWS variables, as in "
                 "spark.executorEnv.AWS_ENDPOINT_URL."
             )
-        return f"An executor cannot use {location.rpartition('/')[0]}: {error}. {remedy}"
+        cause = str(error).rstrip(".")
+        return f"An executor cannot use {location.rpartition('/')[0]}: {cause}. {remedy}"
     return None

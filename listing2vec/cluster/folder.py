@@ -130,8 +130,9 @@ def _create(folder: SharedFolder, parent: str) -> None:
         remedy = "Name a folder that is mounted at that path here and on every executor, or a URL."
         if is_url(parent):
             remedy = "Check the bucket, AWS_ENDPOINT_URL and this machine's AWS credentials."
+        cause = str(error).rstrip(".")
         raise SettingsError(
-            f"Cannot write to sessions.shared_folder = {parent!r}: {error}. {remedy}"
+            f"Cannot write to sessions.shared_folder = {parent!r}: {cause}. {remedy}"
         ) from error
     limit = f"{datetime.now(UTC) - _ABANDONED_AFTER:{_STAMP}}"
     for found in filter(None, map(_NAME.fullmatch, names)):

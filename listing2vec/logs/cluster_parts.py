@@ -11,6 +11,7 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 
+from listing2vec.cluster.checks import check_executors
 from listing2vec.cluster.tasks import Cluster, Worker
 from listing2vec.core import columns as c
 from listing2vec.core.events import EventLog
@@ -149,6 +150,8 @@ def _executors_can_read(cluster: Cluster, given: Input) -> bool:
     stored = [source for source in given.sources if isinstance(source, File | DeltaTable)]
     paths = [source.path if isinstance(source, File) else source.url for source in stored]
     if len(stored) == len(given.sources) and executors_reach(cluster, paths):
+        if any(isinstance(source, DeltaTable) for source in stored):
+            check_executors(cluster.context, cluster.shared, "deltalake")
         return True
     logger.warning(
         "The driver reads the %s itself, since executors cannot reach them. To share that work, "

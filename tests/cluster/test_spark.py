@@ -11,6 +11,7 @@ import shutil
 import sys
 from collections import Counter
 from datetime import timedelta
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from deltalake import write_deltalake
 from hypothesis import given, settings
 
 from listing2vec.cluster import open_cluster, tasks
@@ -274,7 +276,7 @@ def test_a_night_that_loses_a_worker_in_each_stage_makes_the_same_version(
     inputs = {"events": [remote(tmp_path / "logs")], **listings}
     quick += ["live.replay_events=3000", "live.max_lists=150"]
     kill_in("Reading events", "Finding duplicates", "Applying the session rules")
-    kill_in("Ordering sessions", "Counting co-visits")
+    kill_in("Ordering sessions", "Counting sessions by day", "Counting co-visits")
     versions = []
     for name, engine in {"duckdb": [], "spark": SPARK}.items():
         # These make the passes over all sessions. Executors import them anew, and so keep them.
@@ -282,7 +284,7 @@ def test_a_night_that_loses_a_worker_in_each_stage_makes_the_same_version(
             monkeypatch.setattr(counter, lambda *_: pytest.fail("The driver counted."))
         run(Job(store=str(tmp_path / name), overrides=quick + engine, **inputs))
         versions.append(Store(tmp_path / name).fetch())
-    on_duckdb, on_spark = (version.manifest for version in versions)
+    on_duckdb, on_spark = (one.manifest for one in versions)
     assert on_spark.funnel == on_duckdb.funnel
     assert on_spark.funnel.rows.dropped == {"duplicate": 12_000}
     assert on_spark.metrics == on_duckdb.metrics is not None
@@ -292,7 +294,7 @@ def test_a_night_that_loses_a_worker_in_each_stage_makes_the_same_version(
     assert on_spark.drift == on_duckdb.drift
     assert [surge.listing_id for surge in on_spark.drift.surges] == [catalogue["listing_id"][0]]
     assert pq.read_metadata(versions[1].folder / "too_rare.parquet").num_rows
-    expected, found = (contents(version.folder) for version in versions)
+    expected, found = (contents(one.folder) for one in versions)
     assert found.keys() == expected.keys()
     assert any("type" in name for name in found)
     differing = {name for name in expected if found[name] != expected[name]}
@@ -440,3 +442,16 @@ def test_what_executors_lack_is_named_before_any_input_is_read(
         prepared(["no-such-input"], None, load_settings(None, SPARK)),
     ):
         pass
+
+
+def test_executors_need_the_drivers_deltalake_only_for_a_delta_table(tmp_path, remote, monkeypatch):
+    write_deltalake(tmp_path / "table", pa.table({"user_id": ["u"]}))
+    monkeypatch.setattr(
+        "listing2vec.cluster.checks.version",
+        lambda name: "0.0" if name == "deltalake" else version(name),
+    )
+    with (
+        open_cluster(given := load_settings(None, SPARK), tmp_path) as cluster,
+        pytest.raises(SettingsError, match=r"An executor has deltalake \S+, and the driver has 0"),
+    ):
+        read_events([remote(tmp_path / "table")], given, tmp_path, cluster=cluster)
