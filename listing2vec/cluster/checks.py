@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_SAME_VERSION = ("listing2vec", "duckdb", "pyarrow", "numpy", "numba", "pandas", "pydantic")
+_SAME_VERSION = ("listing2vec", "duckdb", "pyarrow", "numpy", "pandas", "pydantic")
 """Tasks exchange these packages' objects, or rely on their hash functions."""
 _PATIENCE_SECONDS = 60
 
