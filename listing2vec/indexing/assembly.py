@@ -28,6 +28,7 @@ from listing2vec.indexing.signals import Signals
 from listing2vec.querying.components import Components
 from listing2vec.ranking.cold_start import ColdStart, predicted_vectors, prior_of
 from listing2vec.ranking.network import Ranker
+from listing2vec.ranking.reranker import blocks
 from listing2vec.retrieval.blend import DEFAULT_BLEND, PLAIN_COSINE, Blend
 from listing2vec.retrieval.listings import Listings, joined
 from listing2vec.retrieval.nearby import Nearby
@@ -35,6 +36,7 @@ from listing2vec.retrieval.score import Scorer, weighted
 
 _CLICKS_TO_HALFWAY = 3
 """With this many clicks, a listing's vector is halfway from the predicted to the trained one."""
+_LINKS_AT_ONCE = 1 << 16
 
 
 class BuildChoices(Record):
@@ -212,7 +214,10 @@ def simple_score(listings: Listings, stats: Floats, signals: Signals, blend: Ble
         nothing = Ragged.of(np.empty(0, np.int32), np.zeros(len(listings), np.int64))
         return Scorer(listings.vectors, prior, nothing, np.empty(0, np.float32), blend)
     shares = signals.shares.data
-    bonuses = weighted({"share": shares, "root_share": np.sqrt(shares)}, blend.link, len(shares))
+    bonuses = np.empty_like(shares)
+    for block in blocks(len(shares), _LINKS_AT_ONCE):
+        features = {"share": shares[block], "root_share": np.sqrt(shares[block])}
+        bonuses[block] = weighted(features, blend.link, len(features["share"]))
     return Scorer(listings.vectors, prior, signals.covisits.others, bonuses, blend)
 
 
