@@ -14,7 +14,7 @@ from listing2vec.core.sessions import Sessions
 _LISTINGS_PER_MARKET = 2500
 _MEAN_SESSION = 10
 _TASTE_WIDTH = 30
-_COSINES_AT_ONCE = {"cpu": 1 << 24, "cuda": 1 << 28}
+_COSINES_AT_ONCE = {"cpu": 1 << 21, "cuda": 1 << 28}
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,6 @@ def hit_rate(
     for block in cases.split(max(1, _COSINES_AT_ONCE[device] // len(unit))):
         queries, targets = block.split(1, dim=1)
         cosines = (unit[queries[:, 0]] @ unit.T).scatter_(1, queries, -torch.inf)
-        ranks = (cosines >= cosines.gather(1, targets)).sum(dim=1)
+        ranks = cosines.ge_(cosines.gather(1, targets)).sum(dim=1)
         hits += int((ranks <= 20).sum())
     return 100 * hits / len(moves)
