@@ -18,7 +18,7 @@ from listing2vec.ranking.reranker import blocks
 from listing2vec.retrieval import conditions
 from listing2vec.retrieval.conditions import Condition
 from listing2vec.retrieval.eligible import Eligible
-from listing2vec.retrieval.exact import RankedList
+from listing2vec.retrieval.exact import RankedList, highest_first
 from listing2vec.retrieval.listings import Listings
 
 _SCORED_TOGETHER = 1024
@@ -127,9 +127,7 @@ def _top_of(order: Order, eligible: Eligible, n: int) -> RankedList:
 def _hottest(heat: Floats, eligible: Eligible, n: int) -> RankedList:
     """Return the top `n` by heat. Ties go to the lower row, so that the order is stable."""
     rows = eligible.rows()
-    if len(rows) > n:
-        rows = rows[heat[rows] >= np.partition(heat[rows], -n)[-n]]
-    rows = rows[(-heat[rows]).argsort(kind="stable")[:n]]
+    rows = rows[highest_first(heat[rows], n)]
     return RankedList(rows, heat[rows])
 
 

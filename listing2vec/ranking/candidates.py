@@ -13,6 +13,7 @@ from listing2vec.native import query as native
 from listing2vec.ranking.features import STATS
 from listing2vec.retrieval.covisits import Covisits
 from listing2vec.retrieval.eligible import Eligible
+from listing2vec.retrieval.exact import highest_first
 from listing2vec.retrieval.listings import Listings
 from listing2vec.retrieval.search import Bitmap, Search
 
@@ -84,11 +85,7 @@ class Candidates:
 
     def _most_trending(self, rows: Ints, count: int) -> Ints:
         rows = rows[self.listings.clicks[rows] > 0]
-        activity = recent_activity(self.stats.take(rows, axis=0))
-        if len(rows) > count:
-            leading = activity >= np.partition(activity, -count)[-count]
-            rows, activity = rows[leading], activity[leading]
-        return rows[(-activity).argsort(kind="stable")[:count]]
+        return rows[highest_first(recent_activity(self.stats.take(rows, axis=0)), count)]
 
 
 def recent_activity(stats: Floats) -> Floats:

@@ -24,10 +24,6 @@ class VectorQueries:
     bonuses: Floats
 
     @classmethod
-    def plain(cls, vectors: Floats) -> Self:
-        return cls(vectors, np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0, np.float32))
-
-    @classmethod
     def barring(cls, vectors: Floats, rows: Ints) -> Self:
         """Return queries that may not find the rows in their own padded line of `rows`."""
         rows = rows.reshape(len(vectors), -1)
@@ -149,22 +145,27 @@ class Scan:
         return found
 
     def _best_of_block(self, queries: VectorQueries, k: int) -> RankedLists:
-        columns, scores = self._top(queries, k)
-        return RankedLists(np.where(scores > -np.inf, self.candidates[columns], -1), scores)
-
-    def _top(self, queries: VectorQueries, k: int) -> tuple[Ints, Floats]:
         scores = self.scores(queries)
         lines = np.arange(len(scores))[:, None]
         columns = largest(scores, k)
         columns.sort()
         columns = columns[lines, (-scores[lines, columns]).argsort(kind="stable")]
-        return columns, scores[lines, columns]
+        scores = scores[lines, columns]
+        return RankedLists(np.where(scores > -np.inf, self.candidates[columns], -1), scores)
 
     def _bonus_cells(self, queries: VectorQueries) -> tuple[Ints, Floats]:
         """Return where in the flattened matrix each candidate's bonus goes, and its value."""
         columns, present = find(self.candidates, queries.rows)
         cells = queries.owners * len(self.candidates) + columns
         return cells[present], queries.bonuses[present]
+
+
+def highest_first(values: Floats, n: int) -> Ints:
+    """Return the positions of the `n` highest values, in order. A tie goes to the earlier one."""
+    leading = np.arange(len(values))
+    if len(values) > n:
+        leading = np.flatnonzero(values >= np.partition(values, -n)[-n])
+    return leading[(-values[leading]).argsort(kind="stable")[:n]]
 
 
 def largest(scores: Floats, k: int) -> Ints:
